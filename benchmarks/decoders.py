@@ -1,18 +1,17 @@
 """A head's decoders without an encoder in front: functions from the trunk's output to the top k."""
 
 from collections.abc import Callable
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from shortlist_core.engines.sessions import Hardware, open_session
+from shortlist_core.engines.sessions import Hardware
+from shortlist_core.jit import bound
 from shortlist_core.search.descent import search
 from shortlist_export.builder import FLOAT, INT64, Builder
 from shortlist_export.decoding import append_decoder
-from shortlist_export.graphs import save_graphs
+from shortlist_export.graphs import session_of
 from shortlist_export.selection import linear
 from shortlist_export.tracing import FEATURES, IR_VERSION, OPSET, ROWS
 from shortlist_trainer.heads import Head, TreeHead
@@ -22,15 +21,15 @@ Decoder = Callable[[np.ndarray, dict[str, np.ndarray]], Any]
 
 
 def compiled_decoder(head: TreeHead, int8: bool) -> Decoder:
-    fixed = head.search_tree(int8), head.rescore, head.node_budget
-    return lambda values, feeds: search(*fixed, values, *feeds.values())
+    run = bound(search, head.search_tree(int8), head.rescore, head.node_budget)
+    return lambda values, feeds: run(values, *feeds.values())
 
 
 def graph_decoder(head: Head, flat: bool = False, int8: bool = False, device: str = "cpu") -> Decoder:
     model = _empty_model(head)
     model.graph.outputs.append(model.graph.inputs[0])
     append_decoder(model.graph, head, flat, int8)
-    session = _session(model, device)
+    session = session_of(model, Hardware(1, device))
     return lambda values, feeds: session.run(None, {FEATURES: values, **feeds})
 
 
@@ -41,7 +40,7 @@ def bare_flat_decoder(head: Head, k: int, device: str = "cpu") -> Decoder:
     scores, ids = build.op.TopK(linear(build, model.graph.inputs[0], head.output, "labels"), [k], _outputs=2)
     build.row_output("ids", ids, INT64, k)
     build.row_output("scores", scores, FLOAT, k)
-    session = _session(model, device)
+    session = session_of(model, Hardware(1, device))
     return lambda values, feeds: session.run(None, {FEATURES: values})
 
 
@@ -49,9 +48,3 @@ def _empty_model(head: Head) -> ir.Model:
     values = ir.Value(name=FEATURES, type=ir.TensorType(FLOAT), shape=ir.Shape([ROWS, head.trunk.width]))
     graph = ir.Graph([values], [], nodes=[], opset_imports={"": OPSET}, name="decoder")
     return ir.Model(graph, ir_version=IR_VERSION)
-
-
-def _session(model: ir.Model, device: str) -> Any:
-    with TemporaryDirectory() as folder:
-        save_graphs({"decoder.onnx": model}, Path(folder))
-        return open_session(Path(folder) / "decoder.onnx", Hardware(1, device))

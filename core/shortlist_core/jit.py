@@ -18,3 +18,19 @@ def compiled(function: Function) -> Function:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:
         return numba.njit(**options)(function)
+
+
+def bound(function: Any, *fixed: object) -> Callable[..., Any]:
+    """A compiled function with its first arguments fixed. Every call must bring the types of the first.
+
+    numba would work out the types again on each call, which for a tree takes a fifth as long as a search.
+    """
+    machine_code = None
+
+    def call(*arguments: object) -> Any:
+        nonlocal machine_code
+        if machine_code is None:
+            machine_code = function.compile(tuple(map(numba.typeof, (*fixed, *arguments))))
+        return machine_code(*fixed, *arguments)
+
+    return call

@@ -15,6 +15,8 @@ GRAPH = "model.onnx"
 ENCODER_GRAPH = "encoder.onnx"
 FLAT_GRAPH = "flat.onnx"
 GRAPH_WEIGHTS = "model.onnx.data"
+COMPILED_FOLDER = "compiled"
+"""The arrays of the compiled engine, in the models that it can run."""
 TRAINING_FOLDER = "training"
 """What only `export` reads: torch weights and held-out rows. It is never published."""
 
@@ -22,7 +24,7 @@ TRAINING_FOLDER = "training"
 @dataclass(frozen=True)
 class Manifest:
     input: str
-    """What the model ranks: "text" or "vector"."""
+    """What the model ranks: "text", "image" or "vector"."""
     label_count: int
     preprocessing: dict[str, Any]
     encoder: dict[str, Any]
@@ -38,6 +40,12 @@ class Manifest:
     def runtime_files(self) -> list[str]:
         """The files that ranking needs, beside the manifest itself."""
         return [name for name in self.files if not name.startswith(f"{TRAINING_FOLDER}/")]
+
+    @property
+    def engines(self) -> tuple[str, ...]:
+        """The different ways to run this model, with the fastest on a CPU first."""
+        compiled = any(name.startswith(f"{COMPILED_FOLDER}/") for name in self.files)
+        return ("compiled",) * compiled + ("graph",) + ("flat",) * (FLAT_GRAPH in self.files)
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -1,6 +1,7 @@
 """What is asked of a decoder for one row, and what it answers."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,19 @@ Answer = tuple[list[int], list[float], bool, int | None]
 
 
 def query_feeds(queries: Sequence[Query]) -> dict[str, np.ndarray]:
-    """The queries as the graph's inputs, which the compiled search takes too."""
+    """The queries as the graph's inputs, which the compiled search takes too. They may be shared."""
+    first = queries[0]
+    if not (len(first.allow) or len(first.deny)) and all(query is first for query in queries):
+        return _unfiltered_feeds(first.k, first.epsilon, len(queries))
+    return _feeds(queries)
+
+
+@lru_cache(maxsize=128)
+def _unfiltered_feeds(k: int, epsilon: float, rows: int) -> dict[str, np.ndarray]:
+    return _feeds([Query(k, epsilon)] * rows)
+
+
+def _feeds(queries: Sequence[Query]) -> dict[str, np.ndarray]:
     k, epsilon, allow, deny = zip(*queries, strict=True)
     return {
         "k": np.array(k, np.int64).reshape(-1, 1),

@@ -23,7 +23,7 @@ def fused_attention(encoder: Encoder, sample: dict[str, Tensor]) -> Iterator[Non
     import transformers
 
     transformers.AttentionInterface.register(IMPLEMENTATION, _attention)
-    transformers.AttentionMaskInterface.register(IMPLEMENTATION, transformers.masking_utils.eager_mask)
+    transformers.AttentionMaskInterface.register(IMPLEMENTATION, _mask)
     before = backbone.config._attn_implementation
     with torch.no_grad():
         expected = encoder(**sample)
@@ -38,6 +38,17 @@ def fused_attention(encoder: Encoder, sample: dict[str, Tensor]) -> Iterator[Non
         yield
     finally:
         backbone.set_attn_implementation(before)
+
+
+def _mask(**facts: Any) -> Tensor | None:
+    """Where only padding is masked, five operators do what transformers spells in over twenty."""
+    from transformers.masking_utils import bidirectional_mask_function, eager_mask
+
+    real = facts.get("attention_mask")  # [rows, tokens]
+    if real is None or facts.get("mask_function") is not bidirectional_mask_function:
+        return eager_mask(**facts)
+    blocked = torch.where(real, 0.0, torch.finfo(torch.float32).min)
+    return blocked[:, None, None].expand(-1, 1, facts["q_length"], -1)
 
 
 def _attention(

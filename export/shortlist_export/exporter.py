@@ -13,8 +13,10 @@ from shortlist_core.limits import MAX_K
 from shortlist_core.manifest import Manifest
 from shortlist_core.progress import note
 from shortlist_core.ranker import Ranker
+from shortlist_export.compiled_arrays import write_arrays
 from shortlist_export.graphs import write_graphs
 from shortlist_export.parity import ParityCheck, ParityError
+from shortlist_export.precision import at_precision
 from shortlist_export.tracing import trace_encoder
 from shortlist_trainer.model import TrainedModel
 
@@ -63,7 +65,12 @@ class _Export:
 
     def _attempt(self, precision: str) -> dict[str, Any]:
         """Write the graph at this precision, then check and measure it as users will run it."""
-        files = [*write_graphs(self.encoder_graph, self.model.head, precision, self.folder), TRUE_SCORES]
+        encoder, int8 = (
+            at_precision(self.encoder_graph, precision, self.model, self.threads),
+            precision == "int8",
+        )
+        files = write_graphs(encoder, self.model.head, int8, self.folder)
+        files += [*write_arrays(self.model, int8, self.folder), TRUE_SCORES]
         longest = min(len(self.model.labels), LONGEST_LISTS[self.model.head.kind])
         record = {"precision": precision, "files": files, "longest_list": longest}
         Coverage(np.zeros(0, np.float32), longest).save(self.folder)

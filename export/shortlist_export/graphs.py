@@ -1,33 +1,36 @@
-"""Writes a model's graphs over one file of weights, and a tree's arrays for the compiled search."""
+"""Writes a model's graphs over one file of weights."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import onnx_ir as ir
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass, NameFixPass, RemoveUnusedNodesPass
 
+from onnxruntime import InferenceSession
+
+from shortlist_core.engines.sessions import Hardware, open_session
 from shortlist_core.manifest import ENCODER_GRAPH, FLAT_GRAPH, GRAPH, GRAPH_WEIGHTS
 from shortlist_export.decoding import append_decoder
-from shortlist_export.fp16 import halve
-from shortlist_export.int8 import quantize
 from shortlist_trainer.heads import Head, TreeHead
 
 SMALLEST_EXTERNAL_BYTES = 1024
 
 
-def write_graphs(encoder: ir.Model, head: Head, precision: str, folder: Path) -> list[str]:
+def write_graphs(encoder: ir.Model, head: Head, int8: bool, folder: Path) -> list[str]:
     """Returns the names of the files that it wrote."""
-    encoder = encoder.clone()
-    if rewrite := {"int8": quantize, "fp16": halve}.get(precision):
-        rewrite(encoder.graph)
-        encoder.graph.sort()
-    models, arrays = {GRAPH: encoder.clone()}, []
-    append_decoder(models[GRAPH].graph, head, int8=precision == "int8")
+    models = {GRAPH: encoder.clone()}
+    append_decoder(models[GRAPH].graph, head, int8=int8)
     if isinstance(head, TreeHead):
-        models |= {ENCODER_GRAPH: encoder, FLAT_GRAPH: encoder.clone()}
+        models |= {ENCODER_GRAPH: encoder.clone(), FLAT_GRAPH: encoder.clone()}
         append_decoder(models[FLAT_GRAPH].graph, head, flat=True)
-        arrays = head.search_tree(int8=precision == "int8").save(folder)
     save_graphs(models, folder)
-    return [*models, GRAPH_WEIGHTS, *arrays]
+    return [*models, GRAPH_WEIGHTS]
+
+
+def session_of(model: ir.Model, hardware: Hardware) -> InferenceSession:
+    with TemporaryDirectory() as folder:
+        save_graphs({GRAPH: model.clone()}, Path(folder))
+        return open_session(Path(folder, GRAPH), hardware)
 
 
 def save_graphs(models: dict[str, ir.Model], folder: Path) -> None:

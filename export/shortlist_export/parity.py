@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from shortlist_core.errors import ModelError
+from shortlist_core.manifest import Manifest
 from shortlist_core.ranker import Ranker
 from shortlist_core.ranking import Ranking
 from shortlist_trainer.heads import TreeHead
@@ -54,7 +55,7 @@ class ParityCheck:
     def run(self, folder: Path, precision: str, threads: int | None = None) -> dict[str, float]:
         """The widest gaps of any engine, or `ParityError` if one is too wide."""
         widest: dict[str, float] = {}
-        for engine in ("graph", "compiled", "flat") if isinstance(self.head, TreeHead) else ("graph",):
+        for engine in Manifest.read(folder).engines:
             ranker = Ranker.load(folder, threads=threads, engine=engine)
             for name, gap in self._gaps(ranker, engine).items():
                 if not gap <= (allowed := getattr(TOLERANCES[precision], name)):

@@ -14,17 +14,18 @@ ENGINES = ("auto", "compiled", "graph", "flat")
 def open_engine(folder: Path, manifest: Manifest, name: str, hardware: Hardware) -> Engine:
     if name not in ENGINES:
         raise InputError(f"unknown engine {name!r}; choose from {', '.join(ENGINES)}")
-    is_tree = manifest.head["kind"] == "tree"
-    if name == "compiled" and not is_tree:
-        raise InputError(f"the compiled engine searches label trees, and {folder} has a flat head")
+    if name == "compiled" and name not in manifest.engines:
+        raise InputError(
+            f"the compiled engine runs label trees, and small n-gram models; {folder} has a flat head"
+        )
     if hardware.on_gpu and manifest.export["precision"] == "int8":
         raise InputError(
             f"{folder} is exported in int8, which runs only on a CPU; export it with --precision fp16"
         )
-    if name == "compiled" or (name == "auto" and is_tree and not hardware.on_gpu):
+    if name not in manifest.engines:  # "auto", or "flat" for a head that is flat anyway
+        name = "graph" if hardware.on_gpu else manifest.engines[0]
+    if name == "compiled":
         from shortlist_core.engines.compiled import CompiledEngine  # numba takes a while to import
 
         return CompiledEngine(folder, manifest, hardware)
-    return GraphEngine(
-        folder / (FLAT_GRAPH if is_tree and name == "flat" else GRAPH), manifest.label_count, hardware
-    )
+    return GraphEngine(folder / (FLAT_GRAPH if name == "flat" else GRAPH), manifest.label_count, hardware)

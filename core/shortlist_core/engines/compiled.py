@@ -1,22 +1,42 @@
-"""Runs the encoder's graph, then the compiled search of the label tree."""
+"""Runs machine code: the search of a label tree, and all of a model that reads n-grams."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import repeat
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from shortlist_core.engines.sessions import Hardware, open_session
+from shortlist_core.jit import bound
 from shortlist_core.manifest import ENCODER_GRAPH, Manifest
 from shortlist_core.preprocessing import Feeds
 from shortlist_core.queries import Answer, Query, query_feeds
 from shortlist_core.search.descent import search
-from shortlist_core.search.layout import SearchTree
+from shortlist_core.search.flat import score_all
+from shortlist_core.search.layout import Layer, NgramBag, SearchTree, load_arrays
+from shortlist_core.search.ngram_bag import embed
 
 
 class CompiledEngine:
     def __init__(self, folder: Path, manifest: Manifest, hardware: Hardware) -> None:
-        self._encoder = open_session(folder / ENCODER_GRAPH, hardware)
-        self._tree = SearchTree.load(folder), manifest.head["rescore"], manifest.head["node_budget"]
+        self.encode = _encoder(folder, manifest, hardware)
+        if manifest.head["kind"] == "tree":
+            tree = load_arrays(SearchTree, folder)
+            self._decode = bound(search, tree, manifest.head["rescore"], manifest.head["node_budget"])
+        else:
+            self._decode = bound(score_all, load_arrays(Layer, folder))
 
     def run(self, feeds: Feeds, queries: Sequence[Query]) -> list[Answer]:
-        (features,) = self._encoder.run(None, feeds)
-        ids, scores, exact, opened = search(*self._tree, features, *query_feeds(queries).values())
-        return list(zip(ids.tolist(), scores.tolist(), exact.ravel().tolist(), opened.tolist(), strict=True))
+        ids, scores, exact, opened = self._decode(self.encode(feeds), *query_feeds(queries).values())
+        counts: Any = repeat(None) if opened is None else opened.tolist()
+        return list(zip(ids.tolist(), scores.tolist(), exact.ravel().tolist(), counts, strict=False))
+
+
+def _encoder(folder: Path, manifest: Manifest, hardware: Hardware) -> Callable[[Feeds], np.ndarray]:
+    if manifest.encoder["kind"] == "ngram":
+        embedded = bound(embed, load_arrays(NgramBag, folder))
+        return lambda feeds: embedded(*feeds.values())
+    run = partial(open_session(folder / ENCODER_GRAPH, hardware).run, None)
+    return lambda feeds: run(feeds)[0]

@@ -1,1 +1,1 @@
-"""The compiled CPU search of a label tree."""
+"""The compiled engine's code: the search of a label tree, and the n-gram encoder."""

@@ -1,6 +1,6 @@
 """The ε-approximate search. docs/trees.md defines it; the exporter builds the same search as a graph.
 
-Probabilities are kept as logarithms. A frontier is a sorted array of nodes with their log Q.
+Probabilities are kept as logarithms.
 """
 
 import numpy as np
@@ -10,7 +10,9 @@ from shortlist_core.search.intrinsics import as_operand, dot
 from shortlist_core.search.kernels import (
     NOTHING,
     ROWS_AHEAD,
+    Frontier,
     Operand,
+    best_labels,
     best_positions,
     largest,
     log_softmax,
@@ -19,8 +21,6 @@ from shortlist_core.search.kernels import (
     through_trunk,
 )
 from shortlist_core.search.layout import BOUND_MARGIN, Layer, SearchTree
-
-Frontier = tuple[np.ndarray, np.ndarray]
 
 
 @compiled
@@ -100,19 +100,6 @@ def _descend(
 
 
 @compiled
-def _best(scored: Frontier, k: int, deny: np.ndarray) -> Frontier:
-    """The k best labels that are not denied, best first."""
-    labels, values = scored
-    for label in deny:
-        at = np.searchsorted(labels, label)
-        if at < len(labels) and labels[at] == label:
-            values[at] = NOTHING
-    best = best_positions(values, k)
-    best = best[np.argsort(-values[best], kind="mergesort")]
-    return labels[best], values[best]
-
-
-@compiled
 def _score_directly(layer: Layer, operand: Operand, allow: np.ndarray) -> Frontier:
     """The logits of the allowed labels, or of all labels if there is no such list."""
     labels = allow.copy() if len(allow) else np.arange(len(layer.biases))
@@ -141,7 +128,7 @@ def _search_row(
     if rescore and (len(allow) or floor == NOTHING):
         scored = _score_directly(tree.labels, for_labels, allow)
         log_softmax(scored[1], np.float32(0))
-        return _best(scored, k, deny), True, 0 if len(allow) else len(tree.label_range)
+        return best_labels(scored, k, deny), True, 0 if len(allow) else len(tree.label_range)
 
     inner, least = len(tree.label_range), k + len(deny)
     for_routers = through_trunk(tree.router_trunk, features, tree.routers)
@@ -150,7 +137,7 @@ def _search_row(
     if not rescore and not len(allow):
         # A narrow pass first. No node below its k-th score can hold a better label.
         parents, unopened, opened = _descend(tree, for_routers, top, np.float32(0), least, budget, allow)
-        best = _best(_expand(tree, tree.labels, inner, for_labels, parents, False), k, deny)
+        best = best_labels(_expand(tree, tree.labels, inner, for_labels, parents, False), k, deny)
         kth = best[1][-1] if len(best[1]) == k else NOTHING
         floor = max(floor, kth - np.float32(BOUND_MARGIN) * (1 - kth))
         if unopened <= floor:
@@ -162,7 +149,7 @@ def _search_row(
         log_softmax(scored[1], np.float32(0))
     if len(allow):
         scored = allow.copy(), scored[1][np.searchsorted(scored[0], allow)]
-    best = _best(scored, k, deny)
+    best = best_labels(scored, k, deny)
     return best, unopened == NOTHING or (not rescore and best[1][-1] > unopened), opened
 
 

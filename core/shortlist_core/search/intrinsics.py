@@ -39,6 +39,25 @@ def four_dots(typing: Any, weights: Any, row: Any, operand: Any, later_row: Any)
     return types.UniTuple(types.float32, 4)(weights, types.intp, operand, types.intp), generate
 
 
+@intrinsic
+def prefetch_row(typing: Any, matrix: Any, row: Any) -> Any:
+    """Start to fetch matrix[row] into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array = context.make_array(matrix)(context, builder, arguments[0])
+        length = builder.extract_value(array.strides, 0)
+        start = builder.gep(
+            builder.bitcast(array.data, cgutils.voidptr_t), [builder.mul(arguments[1], length)]
+        )
+        with cgutils.for_range_slice(builder, length.type(0), length, length.type(CACHE_LINE_BYTES)) as (
+            at,
+            _,
+        ):
+            _prefetch(builder, builder.gep(start, [at]), 1)
+
+    return types.void(matrix, types.intp), generate
+
+
 def _products(context: Any, builder: Any, signature: Any, arguments: Any, count: int) -> Any:
     """numba widens integers to 64 bits, so its own loops miss the pairwise multiply-add (VNNI on x86)."""
     weights, _, operand = signature.args[:3]

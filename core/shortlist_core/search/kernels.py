@@ -7,6 +7,8 @@ from shortlist_core.search.intrinsics import as_operand, float_from_bits, four_d
 from shortlist_core.search.layout import Layer
 
 Operand = tuple[np.ndarray, np.float32]
+Frontier = tuple[np.ndarray, np.ndarray]
+"""Sorted nodes or labels, and their log-probabilities."""
 NOTHING = np.float32(-np.inf)
 f32 = np.float32
 ROWS_AHEAD = 16
@@ -113,3 +115,16 @@ def best_positions(values: np.ndarray, count: int) -> np.ndarray:
                 positions[found] = position
                 found += 1
     return positions[:found]
+
+
+@compiled
+def best_labels(scored: Frontier, k: int, deny: np.ndarray) -> Frontier:
+    """The k best labels that are not denied, best first."""
+    labels, values = scored
+    for label in deny:
+        at = np.searchsorted(labels, label)
+        if at < len(labels) and labels[at] == label:
+            values[at] = NOTHING
+    best = best_positions(values, k)
+    best = best[np.argsort(-values[best], kind="mergesort")]
+    return labels[best], values[best]

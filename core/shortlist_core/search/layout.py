@@ -1,14 +1,13 @@
-"""A tree's weights as the search reads them, in memory and on disk."""
+"""A model's weights as the compiled engine reads them, in memory and on disk."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from shortlist_core.manifest import COMPILED_FOLDER
 from shortlist_core.quantization import symmetric_int8
 
-SEARCH_FOLDER = "search"
 BOUND_MARGIN = 1e-5
 """The first pass's bound is lowered by this, relatively, so that nodes which tie with it stay."""
 LANES = 32
@@ -52,25 +51,45 @@ class SearchTree(NamedTuple):
             pending = pending[ranges[pending, 0] < inner]
         return cls(_read_only(first_child), _read_only(ranges - inner), *layers)
 
-    def save(self, folder: Path) -> list[str]:
-        """Write one .npy file per array, and return their names."""
-        (folder / SEARCH_FOLDER).mkdir(exist_ok=True)
-        arrays = [self.first_child, self.label_range, *(array for layer in self[2:] for array in layer)]
-        for name, array in zip(_file_names(), arrays, strict=True):
-            np.save(folder / name, array)
-        return list(_file_names())
 
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        """Memory-mapped, so that processes serving one model share one copy."""
-        arrays = [np.asarray(np.load(folder / name, mmap_mode="r")) for name in _file_names()]
-        return cls(arrays[0], arrays[1], *(Layer(*arrays[i : i + 3]) for i in range(2, len(arrays), 3)))
+class NgramBag(NamedTuple):
+    """features = length × unit((unit(Σ table[id] × scales[id]) − mean) / spread)."""
+
+    table: np.ndarray  # [ids, dimension], int8 or float32
+    scales: np.ndarray  # [ids]
+    mean: np.ndarray  # [dimension]
+    spread: np.ndarray  # [dimension]
+    length: np.ndarray  # [1]
 
 
-def _file_names() -> Iterator[str]:
-    yield from (f"{SEARCH_FOLDER}/{name}.npy" for name in SearchTree._fields[:2])
-    for layer in SearchTree._fields[2:]:
-        yield from (f"{SEARCH_FOLDER}/{layer}.{part}.npy" for part in Layer._fields)
+Arrays = TypeVar("Arrays", Layer, SearchTree, NgramBag)
+
+_STEMS = {Layer: "labels", SearchTree: "tree", NgramBag: "ngrams"}
+
+
+def save_arrays(arrays: Arrays, folder: Path, stem: str | None = None) -> list[str]:
+    """Write one .npy file per array, and return their names."""
+    (folder / COMPILED_FOLDER).mkdir(exist_ok=True)
+    stem, names = stem or _STEMS[type(arrays)], []
+    for field, part in zip(arrays._fields, arrays, strict=True):
+        if isinstance(part, Layer):
+            names += save_arrays(part, folder, field)
+        else:
+            names.append(f"{COMPILED_FOLDER}/{stem}.{field}.npy")
+            np.save(folder / names[-1], np.ascontiguousarray(part))
+    return names
+
+
+def load_arrays(kind: type[Arrays], folder: Path, stem: str | None = None) -> Arrays:
+    """Memory-mapped, so that processes serving one model share one copy."""
+    stem = stem or _STEMS[kind]
+    parts: list[Any] = [
+        load_arrays(Layer, folder, field)
+        if field_kind is Layer
+        else np.asarray(np.load(folder / COMPILED_FOLDER / f"{stem}.{field}.npy", mmap_mode="r"))
+        for field, field_kind in kind.__annotations__.items()
+    ]
+    return kind(*parts)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

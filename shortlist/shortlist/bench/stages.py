@@ -42,8 +42,8 @@ def ranker_stages(ranker: Any, drive: Callable[[Any], Run]) -> dict[str, float]:
     """Mean milliseconds a request. `drive` loads a copy of the ranker, which shares its weights."""
     seconds: dict[str, float] = defaultdict(float)
     clocked, engine = copy.copy(ranker), copy.copy(ranker._engine)
-    if has_search := hasattr(engine, "_encoder"):
-        engine._encoder = _Clocked(engine._encoder, ("run",), seconds, "encoder")
+    if has_search := hasattr(engine, "encode"):
+        engine.encode = _Clocked(engine, ("encode",), seconds, "encoder").encode
     clocked._engine = _Clocked(engine, ("run",), seconds, "engine")
     clocked._preprocessor = _Clocked(ranker._preprocessor, ("prepare", "collate"), seconds, "preprocessing")
     run = drive(clocked)

@@ -1,38 +1,59 @@
-"""Learned embeddings of character n-grams: any script, no download."""
+"""Learned embeddings of n-grams: any script, no download."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from shortlist_core.data.examples import Examples
+from shortlist_core.folding import folded
 from shortlist_core.preprocessing.ngrams import NgramPreprocessor
 from shortlist_core.progress import progress_bar
 from shortlist_trainer.config import TrainConfig
 from shortlist_trainer.encoders.base import Encoder
+from shortlist_trainer.encoders.ngram_objectives import Bags, LabelObjective, Objective, PairObjective
 from shortlist_trainer.sparse_optimizer import RowAdagrad
+from shortlist_trainer.stages import MOST_DENSE_LABELS
 
-DIMENSION = 128
-LONGEST = 3
-MOST_NGRAMS = 1 << 19
-EPOCHS = 5
+TABLE_VALUES = 1 << 26
 FEWEST_STEPS = 300
-BATCH_SIZE = 1024
-RATE = 0.3
-SCALE = 16.0
-DROPOUT = 0.1
+MOST_ROWS_SEEN = 5_000_000
+"""Over all epochs, of which there are at least two."""
+SAMPLE_ROWS = 20_000
+RECURRING_SHARE = 0.7
+"""Of the words of a set of phrases, at least this share also stands in another text."""
+
+
+class Recipe(NamedTuple):
+    longest: int
+    words: bool
+    dimension: int
+    objective: type[Objective]
+    epochs: int
+    batch_size: int
+    rate: float
+    first_spread: float
+    dropout: float
+
+
+RECIPES = {
+    # Names and codes, where each text is a new spelling. Longer n-grams would only be memorised.
+    "spelling": Recipe(3, False, 128, PairObjective, 5, 1024, rate=0.3, first_spread=0.3, dropout=0.1),
+    # Phrases, whose words recur.
+    "wording": Recipe(5, True, 256, LabelObjective, 8, 256, rate=0.05, first_spread=0.02, dropout=0.6),
+}
 
 
 class NgramEncoder(Encoder):
     kind = name = "ngram"
 
-    def __init__(self, preprocessor: NgramPreprocessor, dimension: int) -> None:
+    def __init__(self, preprocessor: NgramPreprocessor, dimension: int, recipe: str) -> None:
         super().__init__()
-        self.preprocessor, self.dimension = preprocessor, dimension
+        self.preprocessor, self.dimension, self.recipe = preprocessor, dimension, recipe
         self.table = nn.Embedding(len(preprocessor.vocabulary) + 1, dimension, padding_idx=0)
         self.requires_grad_(False)
 
@@ -41,73 +62,42 @@ class NgramEncoder(Encoder):
 
     @classmethod
     def create(cls, name: str, examples: Examples, config: TrainConfig) -> Self:
-        texts = (text for text in examples.inputs if isinstance(text, str))  # `prepare` reports the others
-        return cls(NgramPreprocessor.of_texts(texts, LONGEST, MOST_NGRAMS), DIMENSION)
+        texts = [text for text in examples.inputs if isinstance(text, str)]  # `prepare` reports the others
+        few_labels = len(set(examples.labels)) <= MOST_DENSE_LABELS
+        chosen = "wording" if few_labels and _words_recur(texts) else "spelling"
+        recipe = RECIPES[chosen]
+        most = TABLE_VALUES // recipe.dimension
+        return cls(
+            NgramPreprocessor.of_texts(texts, recipe.longest, recipe.words, most), recipe.dimension, chosen
+        )
 
     def learn(self, rows: Sequence[Any], labels: Tensor) -> None:
-        """Pull each text toward another of its label, and away from the rest of the batch.
-
-        Both sides share the table and labels have no weights here, so a few rows per label are enough.
-        """
-        bags, partners = _Bags(rows), _Partners(labels)
-        table = self.table.weight.mul_(0.3)
-        optimizer = RowAdagrad(table)
-        batches = math.ceil(len(rows) / BATCH_SIZE)
-        epochs = max(EPOCHS, math.ceil(FEWEST_STEPS / batches))
-        with progress_bar("Learning n-gram embeddings", epochs * batches) as advance:
+        recipe, bags = RECIPES[self.recipe], Bags(rows)
+        table, objective = (
+            self.table.weight.mul_(recipe.first_spread),
+            recipe.objective(labels, self.dimension),
+        )
+        optimizer, batches = RowAdagrad(table), math.ceil(len(rows) / recipe.batch_size)
+        epochs = max(2, min(recipe.epochs, MOST_ROWS_SEEN // len(rows)), math.ceil(FEWEST_STEPS / batches))
+        with progress_bar(f"Learning n-gram embeddings, by {self.recipe}", epochs * batches) as advance:
             for step in range(epochs * batches):
                 if step % batches == 0:
                     order = torch.randperm(len(rows)).tensor_split(batches)
-                batch = order[step % batches]
-                ids, owners, offsets = bags.take(torch.cat([batch, partners.draw(batch)]), DROPOUT)
+                batch, decay = order[step % batches], min(1, 2 - 2 * step / (epochs * batches))
+                ids, owners, offsets = bags.take(objective.rows_for(batch), recipe.dropout)
                 sums = functional.embedding_bag(ids, table, offsets, mode="sum").requires_grad_()
-                (gradients,) = torch.autograd.grad(_pair_loss(sums, labels[batch]), sums)
-                optimizer.step(RATE * min(1, 2 - 2 * step / (epochs * batches)), ids, owners, gradients)
+                optimizer.step(recipe.rate * decay, ids, owners, objective.step(sums, batch, decay))
                 advance(1)
 
     def settings(self) -> dict[str, Any]:
-        return {"dimension": self.dimension}
+        return {"dimension": self.dimension, "recipe": self.recipe}
 
     @classmethod
     def rebuild(cls, preprocessor: Any, settings: dict[str, Any]) -> Self:
-        return cls(preprocessor, settings["dimension"])
+        return cls(preprocessor, settings["dimension"], settings["recipe"])
 
 
-def _pair_loss(sums: Tensor, labels: Tensor) -> Tensor:
-    """sums: [2 × rows, dimension], the texts and then their partners."""
-    texts, partners = functional.normalize(sums).chunk(2)
-    other_partners = (labels[:, None] == labels).fill_diagonal_(False)
-    logits = (SCALE * texts @ partners.T).masked_fill_(other_partners, -math.inf)
-    return functional.cross_entropy(logits, torch.arange(len(labels)), reduction="sum")
-
-
-class _Bags:
-    """All rows' ids, end to end."""
-
-    def __init__(self, rows: Sequence[np.ndarray]) -> None:
-        self._ids = torch.from_numpy(np.concatenate(rows))
-        self._lengths = torch.tensor([len(row) for row in rows])
-        self._starts = self._lengths.cumsum(0) - self._lengths
-
-    def take(self, rows: Tensor, dropout: float) -> tuple[Tensor, Tensor, Tensor]:
-        """The ids of these rows, the position in `rows` that owns each, and where each row starts."""
-        lengths = self._lengths[rows]
-        owners = torch.repeat_interleave(lengths)
-        places = torch.arange(len(owners)) + (self._starts[rows] - lengths.cumsum(0) + lengths)[owners]
-        kept = torch.rand(len(owners)) >= dropout
-        places, owners = places[kept], owners[kept]
-        return self._ids[places].long(), owners, torch.searchsorted(owners, torch.arange(len(rows)))
-
-
-class _Partners:
-    def __init__(self, labels: Tensor) -> None:
-        self._by_label = labels.argsort(stable=True)
-        counts = labels.bincount()
-        self._counts, self._starts = counts[labels], (counts.cumsum(0) - counts)[labels]
-        self._places = self._by_label.argsort() - self._starts
-
-    def draw(self, rows: Tensor) -> Tensor:
-        """For each row a random other one of its label, or itself if there is none."""
-        counts = self._counts[rows]
-        shifts = 1 + (torch.rand(len(rows)) * (counts - 1)).long()
-        return self._by_label[self._starts[rows] + (self._places[rows] + shifts) % counts]
+def _words_recur(texts: list[str]) -> bool:
+    sample = texts[:: max(1, len(texts) // SAMPLE_ROWS)]
+    counts = Counter(word for text in sample for word in set(folded(text).split()))
+    return sum(count for count in counts.values() if count > 1) >= RECURRING_SHARE * counts.total()

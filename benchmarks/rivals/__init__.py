@@ -1,0 +1,1 @@
+"""Other tools behind one interface. Each runs in a process of its own environment."""
