@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 EXTRAS ?= all
+DEVICE ?= cpu
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-gpu lint install lock
+.PHONY: bench demo test test-gpu lint install lock
 
 demo: install
 	$(BIN)/shortlist demo
@@ -12,7 +13,16 @@ test: lint
 	.ci/install-tools $(VENV)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-# onnxruntime and onnxruntime-gpu exclude each other, so the GPU checks have their own environment.
+# onnxruntime and onnxruntime-gpu exclude each other, so all that runs on a GPU has its own environment.
+ifeq ($(DEVICE),cuda)
+bench: BENCH_ENV := VENV=.venv-gpu EXTRAS=train,gpu
+bench: BIN := .venv-gpu/bin
+endif
+export DATA
+bench:
+	$(MAKE) install $(BENCH_ENV)
+	$(BIN)/python -m benchmarks --data "$$DATA" --device "$(DEVICE)" $(ONLY)
+
 test-gpu:
 	$(MAKE) install VENV=.venv-gpu EXTRAS=train,gpu
 	.venv-gpu/bin/pytest -m gpu --require-gpu

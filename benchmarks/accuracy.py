@@ -5,7 +5,8 @@ from pathlib import Path
 
 import typer
 
-from benchmarks.harness import percent, publish_table, sample, trained
+from benchmarks.harness import TEST_ROWS, sample, trained
+from benchmarks.publishing import percent, publish_table
 from shortlist import Ranker
 from shortlist_core.evaluation import score_rankings
 from shortlist_core.manifest import MANIFEST, Manifest
@@ -14,19 +15,18 @@ RUNS: list[tuple[str, ...]] = [
     ("banking77",),
     ("trec50",),
     ("onet_titles",),
-    ("onet_titles", "--head", "tree"),
+    ("onet_titles", "--encoder", "ngram"),
     ("geonames_100k", "--encoder", "ngram"),
     ("ohsumed23",),
     ("cifar100_subset",),
 ]
-MOST_TEST_ROWS = 20_000
 
 
 def scored_on_test_rows(data: Path, name: str, folder: Path, engine: str = "auto") -> dict[str, float]:
     """Kept beside the model, so that a new model is scored anew."""
     kept = folder.with_name(f"{folder.name}.{engine}.test.json")
     if not kept.exists() or kept.stat().st_mtime < (folder / MANIFEST).stat().st_mtime:
-        test, ranker = sample(data, name, MOST_TEST_ROWS), Ranker.load(folder, engine=engine)
+        test, ranker = sample(data, name, TEST_ROWS), Ranker.load(folder, engine=engine)
         kept.write_text(json.dumps(score_rankings(ranker, test.inputs, test.labels)))
     return json.loads(kept.read_text())
 

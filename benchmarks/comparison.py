@@ -13,7 +13,8 @@ from benchmarks.baseline_losses import BASELINES
 from benchmarks.comparison_sweep import sweep_plot
 from benchmarks.comparison_trials import KS, Trial, figures
 from benchmarks.features import features_of
-from benchmarks.harness import ROOT, WORK, publish_table
+from benchmarks.harness import ROOT, WORK
+from benchmarks.publishing import publish_table
 from shortlist_core.metrics import Z
 from shortlist_trainer.pipeline import torch_settings
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from benchmarks.harness import percent, publish_table, sample, trained
+from benchmarks.harness import sample, trained
+from benchmarks.publishing import percent, publish_table
 from shortlist import Ranker
 from shortlist_core.limits import MAX_K
 

@@ -5,11 +5,12 @@ is likelier. That makes a greedy descent consistent, which it is not in a probab
 tree is binary; a node with more children plays one match between all of them.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from shortlist_core.jit import compiled
+from shortlist_core.jit import bound, compiled
 from shortlist_core.search.intrinsics import as_operand
 from shortlist_core.search.kernels import log_softmax, score_rows
 from shortlist_core.search.layout import Layer
@@ -72,6 +73,11 @@ class FilterTree(NamedTuple):
     def predict(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's label, and the nodes opened for it."""
         return _descend(self.first_child, self.nodes, features)
+
+    def predictor(self) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
+        """`predict` at the cost per call of the other searches, with ids [rows, 1]."""
+        descend = bound(_descend, self.first_child, self.nodes)
+        return lambda features: ((found := descend(features))[0][:, None], found[1])
 
 
 def _grouped(rows: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

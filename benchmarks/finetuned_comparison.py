@@ -4,7 +4,8 @@ from pathlib import Path
 
 import typer
 
-from benchmarks.harness import percent, publish_table, sample, trained
+from benchmarks.harness import sample, trained
+from benchmarks.publishing import percent, publish_table
 from shortlist import Ranker
 from shortlist_core.evaluation import score_rankings
 from shortlist_core.manifest import Manifest

@@ -1,27 +1,42 @@
-"""What the benchmarks share: their data and models, their clock, and their tables in the docs."""
+"""What the benchmarks share: their data, and their trained models."""
 
 import json
 import os
-import re
+import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from benchmarks import geonames
 from shortlist_core.data.examples import Examples, read_examples
+from shortlist_core.manifest import MANIFEST
 
 ROOT = Path(__file__).parent.parent
 WORK = ROOT / "benchmarks" / "work"
 """Trained models and other intermediate results, which git ignores."""
+TEST_ROWS = 10_000
+"""Accuracy is measured on at most this many."""
+DATA_IS_MISSING = 3
+"""An exit code."""
 
 
-def sample(data: Path, name: str, rows: int | None = None, split: str = "test") -> Examples:
-    """Rows of DATA/NAME/SPLIT.parquet in a fixed random order; the files are often sorted by label."""
-    examples = read_examples(data / name / f"{split}.parquet")
+def split_file(data: Path | None, name: str, split: str) -> Path:
+    """DATA/NAME/SPLIT.parquet. The place-name sets need no DATA: they are rebuilt on first use."""
+    if name in geonames.RECIPES:
+        if not (path := WORK / "data" / name / f"{split}.parquet").exists():
+            geonames.write_set(name, path.parent)
+    elif data is None or not (path := data / name / f"{split}.parquet").is_file():
+        print(f"This needs DATA/{name}/{split}.parquet; docs/benchmarks.md describes it.", file=sys.stderr)
+        raise SystemExit(DATA_IS_MISSING)
+    return path
+
+
+def sample(data: Path | None, name: str, rows: int | None = None, split: str = "test") -> Examples:
+    """Rows of a data set in a fixed random order; the files are often sorted by label."""
+    examples = read_examples(split_file(data, name, split))
     return examples.take(np.random.default_rng(0).permutation(len(examples))[:rows].tolist())
 
 
@@ -40,49 +55,26 @@ def run_measured(*command: object) -> dict[str, float]:
     }
 
 
-def trained(data: Path, name: str, *flags: str, fresh: bool = False) -> tuple[Path, dict[str, float]]:
+def trained(data: Path | None, name: str, *flags: str, fresh: bool = False) -> tuple[Path, dict[str, float]]:
     """The model that `shortlist train` makes with these flags, and what that cost. It is kept for reuse."""
     folder = WORK / "_".join([name, *(flag.strip("-").replace("/", "-") for flag in flags)])
     cost = folder.with_name(f"{folder.name}.json")
     if fresh or not cost.exists():
-        measured = run_measured("shortlist", "train", data / name / "train.parquet", "--out", folder, *flags)
+        measured = run_measured(
+            "shortlist", "train", split_file(data, name, "train"), "--out", folder, *flags
+        )
         cost.write_text(json.dumps(measured))
     return folder, json.loads(cost.read_text())
 
 
-def time_in_turns(
-    rivals: Mapping[str, Callable[[Any], object]], inputs: Sequence[Any], rounds: int = 5
-) -> dict[str, np.ndarray]:
-    """Seconds [rounds, inputs] for each rival. They take turns, so a busy spell slows all alike."""
-    seconds = {name: np.zeros((rounds, len(inputs))) for name in rivals}
-    for turn in range(rounds):
-        for name, run in rivals.items():
-            for value in inputs[:2]:
-                run(value)
-            for position, value in enumerate(inputs):
-                started = time.perf_counter()
-                run(value)
-                seconds[name][turn, position] = time.perf_counter() - started
-    return seconds
-
-
-def speed_ratio(slow: np.ndarray, fast: np.ndarray) -> str:
-    """The median over the rounds of the ratio of total times, and its range."""
-    ratios = slow.sum(1) / fast.sum(1)
-    return f"{np.median(ratios):.1f}x ({ratios.min():.1f}–{ratios.max():.1f})"
-
-
-def percent(fraction: float) -> str:
-    return f"{100 * fraction:.1f}"
-
-
-def publish_table(name: str, rows: Sequence[Mapping[str, object]]) -> None:
-    """Print a table, and write it between its markers in the docs."""
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
-    table = "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
-    print(table)
-    markers = re.compile(rf"(<!-- table: {name} -->\n).*?(<!-- end -->)", re.DOTALL)
-    for page in (ROOT / "docs").glob("*.md"):
-        text = page.read_text(encoding="utf-8")
-        if markers.search(text):
-            page.write_text(markers.sub(lambda m: f"{m[1]}{table}{m[2]}", text), encoding="utf-8")
+def for_device(folder: Path, device: str) -> Path:
+    """A GPU cannot run int8, so it gets a copy of the model in fp16."""
+    if device == "cpu":
+        return folder
+    copy = folder.with_name(f"{folder.name}.fp16")
+    if not copy.exists() or (copy / MANIFEST).stat().st_mtime < (folder / MANIFEST).stat().st_mtime:
+        partial = shutil.copytree(folder, folder.with_name(f"{folder.name}.partial"), dirs_exist_ok=True)
+        run_measured("shortlist", "export", partial, "--precision", "fp16")
+        shutil.rmtree(copy, ignore_errors=True)
+        partial.rename(copy)
+    return copy

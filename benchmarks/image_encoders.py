@@ -14,7 +14,8 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.harness import percent, publish_table, sample
+from benchmarks.harness import sample
+from benchmarks.publishing import percent, publish_table
 from shortlist_core.data.examples import Examples
 from shortlist_trainer.config import TrainConfig
 from shortlist_trainer.encoders import create_encoder

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from benchmarks.harness import WORK, percent, publish_table, run_measured
+from benchmarks.harness import WORK, run_measured
+from benchmarks.publishing import percent, publish_table
 
 DIMENSION = 576
 """A million labels' fp32 weights then pass 2 GB, the most that one ONNX file can hold."""

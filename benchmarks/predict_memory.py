@@ -8,7 +8,8 @@ from pathlib import Path
 
 import typer
 
-from benchmarks.harness import WORK, publish_table, run_measured
+from benchmarks.harness import WORK, run_measured
+from benchmarks.publishing import publish_table
 
 MODEL = WORK / "predict_memory"
 ROUTES = [(".csv", ".csv"), (".jsonl", ".parquet"), (".parquet", ".parquet")]

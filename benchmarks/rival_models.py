@@ -36,10 +36,14 @@ RIVALS = {
     "pecos": Rival(
         "PECOS XR-Linear",
         "Pecos",
-        [[{"features": name} for name in FEATURES], [{"threshold": 0.1}, {"threshold": 0.01}]],
+        [
+            [{"features": name} for name in FEATURES],
+            [{"threshold": 0.1}, {"threshold": 0.01}],
+            [{}, {"Cp": 4, "Cn": 4}],
+        ],
     ),
     "napkinxc": Rival("napkinXC PLT", "NapkinXC", [[{"liblinear_c": 10}, {"liblinear_c": 40}]]),
-    "omikuji": Rival("Omikuji", "Omikuji", [[{"linear_c": 1}, {"linear_c": 0.4}]]),
+    "omikuji": Rival("Omikuji", "Omikuji", [[{"linear_c": 1}, {"linear_c": 4}]]),
     "fasttext": Rival(
         "fastText",
         "FastText",
@@ -59,7 +63,7 @@ def top1_and_top5(worker: Worker, rows: Examples) -> tuple[float, float]:
     return top1, top5
 
 
-def rival_model(data: Path, name: str, tool: str) -> tuple[Path, dict[str, Any]]:
+def rival_model(data: Path | None, name: str, tool: str) -> tuple[Path, dict[str, Any]]:
     """The model's folder, with its `settings` and `cpu_seconds`. It is kept for reuse."""
     folder = WORK / "rivals" / f"{name}.{tool}"
     record = folder.with_name(f"{folder.name}.json")
@@ -70,8 +74,8 @@ def rival_model(data: Path, name: str, tool: str) -> tuple[Path, dict[str, Any]]
     return folder, json.loads(record.read_text())
 
 
-def tuned(data: Path, name: str, tool: str) -> Settings:
-    """The settings with the best sum of top-1 and top-5. The linear tools take the features that PECOS chose."""
+def tuned(data: Path | None, name: str, tool: str) -> Settings:
+    """The settings with the best sum of top-1 and top-5. The linear tools take the features of PECOS."""
     record, folder = (WORK / "rivals" / f"{name}.{tool}.{part}" for part in ("tuned.json", "trial"))
     if record.exists():
         return json.loads(record.read_text())

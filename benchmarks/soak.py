@@ -21,7 +21,8 @@ import psutil
 import tritonclient.grpc.aio as triton
 
 import shortlist
-from benchmarks.harness import WORK, publish_table
+from benchmarks.harness import WORK
+from benchmarks.publishing import publish_table
 from shortlist.demo import phrases_by_category
 from shortlist_serving.publishing import publish
 

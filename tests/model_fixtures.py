@@ -85,3 +85,18 @@ def vector_model(vectors, tmp_path_factory):
     folder = tmp_path_factory.mktemp("models") / "vector"
     shortlist.train(*vectors, out=folder, m=2, epochs=4, valid_fraction=0.3, precision="fp32", quiet=True)
     return folder
+
+
+def save_small_bert(folder, words):
+    """One narrow layer with random weights, that knows these words. Returns what to pass as `encoder`."""
+    import torch
+    import transformers
+
+    vocabulary = {word: i for i, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])}
+    sizes = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        config = transformers.BertConfig(vocab_size=len(vocabulary), max_position_embeddings=32, **sizes)
+        transformers.BertModel(config).save_pretrained(folder)
+    transformers.BertTokenizer(vocab=vocabulary).save_pretrained(folder)
+    return str(folder)

@@ -90,6 +90,16 @@ class Pecos(_OnTfidf):
         clusters = Indexer.gen(LabelEmbeddingFactory.create(truth, rows, "pifa", threads=1), threads=1)
         XLinearModel.train(rows, truth, C=clusters, threads=1, **settings).save(str(self.folder / "model"))
 
+    def prune(self, threshold: float) -> None:
+        """Drop the weights that training with this threshold would have dropped."""
+        from scipy.sparse import load_npz, save_npz
+
+        for path in self.folder.rglob("W.npz"):
+            weights = load_npz(path)
+            weights.data[np.abs(weights.data) < threshold] = 0
+            weights.eliminate_zeros()
+            save_npz(path, weights, compressed=False)
+
     def _load(self) -> None:
         from pecos.xmc.xlinear.model import XLinearModel
 

@@ -4,16 +4,16 @@ import os
 import pickle
 import subprocess
 import sys
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 from tempfile import TemporaryFile
 from typing import Any, Self
 
+from benchmarks.timing import timed_calls
+
 ROOT = Path(__file__).parents[2]
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
-WARM_UP_CALLS = 2
 
 
 class Worker:
@@ -57,18 +57,6 @@ class Worker:
             self._log.seek(0)
             printed = self._log.read()[-2000:].decode(errors="replace")
             raise SystemExit(f"{printed}\n{self._maker} ended with code {self._process.wait()}") from None
-
-
-def timed_calls(run: Any, inputs: Sequence[Any]) -> list[float]:
-    """The warm-up takes the last inputs, whose data has left the cache by their turn."""
-    for value in inputs[-WARM_UP_CALLS:] if len(inputs) > WARM_UP_CALLS else ():
-        run(value)
-    seconds = []
-    for value in inputs:
-        started = time.perf_counter()
-        run(value)
-        seconds.append(time.perf_counter() - started)
-    return seconds
 
 
 def _serve() -> None:

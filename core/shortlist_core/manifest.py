@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from shortlist_core.errors import ModelError
+from shortlist_core.errors import InputError, ModelError
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -17,6 +17,7 @@ FLAT_GRAPH = "flat.onnx"
 GRAPH_WEIGHTS = "model.onnx.data"
 COMPILED_FOLDER = "compiled"
 """The arrays of the compiled engine, in the models that it can run."""
+ENGINES = ("auto", "compiled", "graph", "flat")
 TRAINING_FOLDER = "training"
 """What only `export` reads: torch weights and held-out rows. It is never published."""
 
@@ -93,6 +94,12 @@ class Manifest:
             else:
                 continue
             raise ModelError(f"the model in {folder} is damaged: {name} {problem}")
+
+
+def checked_engine(name: str) -> str:
+    if name not in ENGINES:
+        raise InputError(f"unknown engine {name!r:.40}; choose from {', '.join(ENGINES)}")
+    return name
 
 
 def read_json(path: Path) -> Any:

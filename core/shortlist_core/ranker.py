@@ -46,9 +46,9 @@ class Ranker:
     ) -> Self:
         """Open and warm up a model folder.
 
-        `threads` defaults to the CPUs that this process may use. `engine` says how a label tree is decoded:
-        by the "compiled" search, by the ONNX "graph", or by "flat" scoring of every label. `device` is
-        "cpu", "cuda" or "cuda:N".
+        `threads` defaults to the CPUs that this process may use. `engine` is "compiled" code, the ONNX
+        "graph", or for a label tree "flat" scoring of every label; "auto" takes the fastest that the model
+        has. `device` is "cpu", "cuda" or "cuda:N".
         """
         hardware = Hardware(
             usable_cpus() if threads is None else whole_number("threads", threads, 1, 1024), device

@@ -5,7 +5,6 @@ from tempfile import TemporaryDirectory
 
 import onnx_ir as ir
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass, NameFixPass, RemoveUnusedNodesPass
-
 from onnxruntime import InferenceSession
 
 from shortlist_core.engines.sessions import Hardware, open_session

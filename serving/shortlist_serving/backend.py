@@ -42,6 +42,7 @@ class TritonPythonModel:
                 self._ranker = ServedRanker.load(
                     Path(args["model_repository"], version),
                     threads=_threads(config),
+                    engine=_parameter(config, "engine") or "auto",
                     device=_device(args),
                 )
                 self._ranker.warm_up()
@@ -148,8 +149,11 @@ def _send_wake_up(config: dict[str, Any], version: int) -> None:
 
 def _threads(config: dict[str, Any]) -> int:
     instances = sum(group["count"] * max(1, len(group.get("gpus", []))) for group in config["instance_group"])
-    wanted = int(config.get("parameters", {}).get("threads", {}).get("string_value", 0))
-    return wanted or max(1, usable_cpus() // instances)
+    return int(_parameter(config, "threads") or 0) or max(1, usable_cpus() // instances)
+
+
+def _parameter(config: dict[str, Any], name: str) -> str | None:
+    return config.get("parameters", {}).get(name, {}).get("string_value")
 
 
 def _device(args: dict[str, str]) -> str:

@@ -10,12 +10,13 @@ from tritonclient.grpc.model_config_pb2 import TYPE_FP32, TYPE_STRING, ModelConf
 from shortlist_core import wire
 from shortlist_core.cpus import usable_cpus
 from shortlist_core.errors import InputError, ModelError
-from shortlist_core.manifest import Manifest
+from shortlist_core.manifest import Manifest, checked_engine
 from shortlist_core.options import whole_number
 
 CONFIG = "config.pbtxt"
 BACKENDS = ("python", wire.NATIVE_BACKEND)
 MAX_QUEUE_SIZE = 100_000
+ENGINE = "engine"
 
 _INPUT_TYPES = {"text": TYPE_STRING, "image": TYPE_STRING, "vector": TYPE_FP32}
 _KINDS = {"cpu": ModelInstanceGroup.KIND_CPU, "cuda": ModelInstanceGroup.KIND_GPU}
@@ -32,10 +33,12 @@ class Tuning:
     max_batch_size: int | None = None
     queue_delay_ms: float | None = None
     max_queue_size: int | None = None
+    engine: str | None = None
 
     def __post_init__(self) -> None:
         if self.device not in (None, *_KINDS):
             raise InputError(f"unknown device {self.device!r}; choose from {', '.join(_KINDS)}")
+        checked_engine(self.engine or "auto")
         highest = {
             "instances": 256,
             "threads": 1024,
@@ -58,6 +61,8 @@ class Tuning:
                 del group.gpus[:]
         if self.threads:
             config.parameters[_THREADS[config.backend]].string_value = str(self.threads)
+        if self.engine:
+            config.parameters[ENGINE].string_value = self.engine
         if self.max_batch_size:
             config.max_batch_size = self.max_batch_size
             del config.dynamic_batching.preferred_batch_size[:]
@@ -101,7 +106,7 @@ def served_config(published: ModelConfig, name: str, versions: Iterable[int], tu
         version_policy={"specific": {"versions": sorted(versions)}},
     )
     config.dynamic_batching.MergeFrom(published.dynamic_batching)  # what it leaves out stays bounded
-    for key in (wire.INPUT_KIND, _THREADS[config.backend], *map(wire.version_parameter, versions)):
+    for key in (wire.INPUT_KIND, ENGINE, _THREADS[config.backend], *map(wire.version_parameter, versions)):
         if key in published.parameters:
             config.parameters[key].CopyFrom(published.parameters[key])
     tuning.apply(config)

@@ -1,6 +1,7 @@
 import json
 import shutil
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -13,9 +14,10 @@ from tokenizers import Tokenizer
 import shortlist
 from shortlist import Ranker
 from shortlist_core.manifest import Manifest
+from shortlist_export.exporter import write_model
 from shortlist_export.parity import ParityCheck, ParityError
 from shortlist_trainer.encoders.defaults import DEFAULT_TEXT_ENCODER
-from shortlist_trainer.model import TrainedModel
+from shortlist_trainer.model import Holdout, TrainedModel
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +25,40 @@ def models(text_model, tmp_path_factory):
     fp32 = shutil.copytree(text_model, tmp_path_factory.mktemp("export") / "fp32")
     shortlist.export(fp32, precision="fp32", quiet=True)
     return {"int8": text_model, "fp32": fp32}
+
+
+@pytest.fixture(scope="module")
+def fixed_scales(text_model, pairs, tmp_path_factory):
+    """`text_model` has too few validation rows to fix its int8 scales, so this one gets more."""
+    model, folder = TrainedModel.load(text_model), tmp_path_factory.mktemp("fixed")
+    texts, labels = zip(*pairs[::4], strict=True)
+    holdout = Holdout(
+        [text.encode() for text in texts], np.array([model.labels.index(name) for name in labels])
+    )
+    write_model(replace(model, holdout=holdout), folder, "int8")
+    return folder
+
+
+def products_scaled_by_token(folder):
+    nodes = onnx.load(folder / "model.onnx", load_external_data=False).graph.node
+    return sum(node.op_type == "Abs" for node in nodes)
+
+
+def test_fixed_scales_hold_on_unlike_texts_and_in_any_batch(models, fixed_scales, texts):
+    assert (products_scaled_by_token(models["int8"]), products_scaled_by_token(fixed_scales)) == (24, 0)
+    exact, by_token, fixed = (
+        Ranker.load(folder) for folder in (models["fp32"], models["int8"], fixed_scales)
+    )
+    together = fixed.rank_many(texts, 30)
+    alone = [fixed.rank(text, 30) for text in texts]
+    np.testing.assert_allclose([r.scores for r in together], [r.scores for r in alone], atol=1e-5)
+
+    def by_label(rankings):
+        return np.array([np.array(r.scores)[np.argsort(r.ids)] for r in rankings])
+
+    truth = by_label(exact.rank_many(texts, 30))
+    errors = [np.abs(by_label(found) - truth).mean() for found in (together, by_token.rank_many(texts, 30))]
+    assert errors[0] < 1.3 * errors[1]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])

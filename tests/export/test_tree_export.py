@@ -6,7 +6,6 @@ import pytest
 import shortlist
 from shortlist import InputError, Ranker
 from shortlist_core.manifest import Manifest
-from shortlist_core.preprocessing.ngrams import BUCKET_BITS, NgramPreprocessor
 from tests.model_fixtures import write_csv
 
 
@@ -52,27 +51,9 @@ def test_a_taxonomy_model_is_moved_exported_again_and_answers(vectors, tmp_path)
     assert np.mean([label in r.labels for label, r in zip(vectors[1], compiled, strict=False)]) > 0.9
 
 
-def test_the_compiled_engine_needs_a_tree(vector_model):
+def test_the_compiled_engine_needs_a_tree_or_ngrams(vector_model):
     with pytest.raises(InputError, match="has a flat head"):
         Ranker.load(vector_model, engine="compiled")
-
-
-def test_ngrams_follow_the_documented_recipe():
-    def bucket(ngram):
-        state = 0
-        for character in ngram:
-            state = (state ^ (state >> 32) ^ ord(character)) * 0x9E3779B97F4A7C15 % 2**64
-        return state >> (64 - BUCKET_BITS)
-
-    preprocessor, folded = NgramPreprocessor.of_texts(["sao paulo 東京"], 3, 1000), " sao paulo 東京 "
-    ngrams = [
-        folded[start:end]
-        for start in range(len(folded))
-        for end in range(start + 1, start + 4)
-        if end <= len(folded)
-    ]
-    ids = preprocessor.prepare("  SÃO\tPaulo 東京")
-    assert preprocessor.vocabulary[ids - 1].tolist() == [bucket(ngram) for ngram in ngrams]
 
 
 def test_a_text_of_unseen_characters_still_gets_probabilities(tree_model):

@@ -89,6 +89,7 @@ def test_a_wrong_source_is_named(vector_model, tmp_path):
         (lambda: Tuning(max_queue_size=0), "--max-queue-size"),
         (lambda: Tuning(queue_delay_ms=float("nan")), "--queue-delay-ms"),
         (lambda: Tuning(device="tpu"), "unknown device"),
+        (lambda: Tuning(engine="steam"), "unknown engine"),
     ],
 )
 def test_bad_settings_name_their_flag(make, message):
@@ -101,6 +102,14 @@ def test_with_no_working_version_the_start_fails_with_the_cause(triton_runtime, 
 
     with pytest.raises(ModelError, match=r"version 1 of 'items': .*damaged: labels\.json has 2 bytes[^\n]*$"):
         Server(tmp_path, ServerConfig(port=0)).__enter__()
+
+
+def test_the_engine_can_be_chosen(triton_runtime, tree_model, texts, assert_same_rankings):
+    settings = ServerConfig("tree", port=0, tuning=Tuning(engine="flat"))
+    with Server(tree_model, settings) as server, Client(server.address, model="tree") as client:
+        served = client.rank_many(texts[:20], epsilon=0.5)
+    assert all(ranking.exact for ranking in served)
+    assert_same_rankings(served, Ranker.load(tree_model, engine="flat").rank_many(texts[:20]))
 
 
 def test_the_device_sets_the_instance_groups(vector_model, tmp_path):

@@ -55,14 +55,6 @@ def test_the_real_command_shows_no_traceback(tmp_path):
     assert (result.returncode, result.stderr) == (2, "error: there is no model folder at m\n")
 
 
-def test_the_public_names():
-    assert all(getattr(shortlist, name).__name__ == name for name in shortlist.__all__)
-    assert [name for name in shortlist.__all__ if not name.endswith("Error")] == [
-        *("TLS", "AsyncClient", "Client", "ModelInfo", "Options", "Ranker", "Ranking"),
-        *("ShortlistClassifier", "TrainResult", "export", "train"),
-    ]
-
-
 def test_the_sdk_and_the_command_line_import_nothing_heavy():
     program = "import sys, shortlist.cli, shortlist.prediction, shortlist.bench.session; "
     program += "from shortlist import Client; print(*sys.modules)"

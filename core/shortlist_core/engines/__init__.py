@@ -6,15 +6,11 @@ from shortlist_core.engines.base import Engine
 from shortlist_core.engines.graph import GraphEngine
 from shortlist_core.engines.sessions import Hardware
 from shortlist_core.errors import InputError
-from shortlist_core.manifest import FLAT_GRAPH, GRAPH, Manifest
-
-ENGINES = ("auto", "compiled", "graph", "flat")
+from shortlist_core.manifest import FLAT_GRAPH, GRAPH, Manifest, checked_engine
 
 
 def open_engine(folder: Path, manifest: Manifest, name: str, hardware: Hardware) -> Engine:
-    if name not in ENGINES:
-        raise InputError(f"unknown engine {name!r}; choose from {', '.join(ENGINES)}")
-    if name == "compiled" and name not in manifest.engines:
+    if checked_engine(name) == "compiled" and name not in manifest.engines:
         raise InputError(
             f"the compiled engine runs label trees, and small n-gram models; {folder} has a flat head"
         )

@@ -25,5 +25,5 @@ Epsilon = Annotated[
     float | None,
     Option(help="A label tree opens only nodes more probable than this.", show_default="the model's own"),
 ]
-Engine = Annotated[str, Option(help="How a label tree is decoded: auto, compiled, graph or flat.")]
+Engine = Annotated[str, Option(help="What runs a model folder: auto, compiled, graph or flat.")]
 Device = Annotated[str, Option(help="Where a model folder runs: cpu or cuda.")]

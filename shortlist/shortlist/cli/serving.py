@@ -81,6 +81,7 @@ def serve(
     max_batch_size: Annotated[int | None, _tuning("Rows per batch, and per request.", "64")] = None,
     queue_delay_ms: Annotated[float | None, _tuning("How long a request waits for others.", "0")] = None,
     max_queue_size: Annotated[int | None, _tuning("Requests that may wait, per model.", "1024")] = None,
+    engine: Annotated[str | None, _tuning("auto, compiled, graph or flat.", "auto")] = None,
     token_file: Annotated[
         Path | None, _security("Callers must send this token, or $SHORTLIST_TOKEN.")
     ] = None,
@@ -109,7 +110,7 @@ def serve(
         return
     if model_or_repository is None:
         raise InputError("name the model folder or repository to serve: shortlist serve MODEL")
-    tuning = Tuning(device, instances, threads, max_batch_size, queue_delay_ms, max_queue_size)
+    tuning = Tuning(device, instances, threads, max_batch_size, queue_delay_ms, max_queue_size, engine)
     security = Security(find_token(token_file), tls_cert, tls_key, tls_client_ca, allow_insecure)
     config = ServerConfig(name, host, port, metrics_port, http_port, keep_versions, tuning, security)
     _show_log()

@@ -1,0 +1,68 @@
+"""`make bench`: runs the benchmarks one after another, each in a process of its own."""
+
+import subprocess
+import sys
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import typer
+
+from benchmarks.harness import DATA_IS_MISSING, ROOT
+
+
+class Part(NamedTuple):
+    reads_data: bool = False
+    runs_on_gpu: bool = False
+    by_default: bool = True
+
+
+PARTS = {
+    "machine": Part(runs_on_gpu=True),
+    "searches": Part(runs_on_gpu=True),
+    "label_counts": Part(runs_on_gpu=True),
+    "faiss_search": Part(),
+    "training_cost": Part(),
+    "million_labels": Part(),
+    "text_rivals": Part(reads_data=True),
+    "encoder_speed": Part(reads_data=True),
+    "serving": Part(reads_data=True, runs_on_gpu=True),
+    "accuracy": Part(reads_data=True),
+    "coverage": Part(reads_data=True),
+    # Studies behind other pages of the manual. They take hours together, and run only when named.
+    "comparison": Part(reads_data=True, by_default=False),
+    "finetuned_comparison": Part(reads_data=True, by_default=False),
+    "image_encoders": Part(reads_data=True, by_default=False),
+    "predict_memory": Part(by_default=False),
+    "soak": Part(by_default=False),
+}
+
+
+def main(
+    names: Annotated[list[str] | None, typer.Argument(help=f"Of: {', '.join(PARTS)}.")] = None,
+    data: Annotated[str, typer.Option(help="A folder with one subfolder per data set.")] = "",
+    device: Annotated[str, typer.Option(help="cpu, or cuda for the parts that run on a GPU.")] = "cpu",
+) -> None:
+    """Run the benchmarks, and write their tables and plots into docs/."""
+    if device not in ("cpu", "cuda"):
+        raise typer.BadParameter(f"choose cpu or cuda, not {device!r}", param_hint="DEVICE")
+    if data and not Path(data).expanduser().is_dir():
+        raise typer.BadParameter(f"there is no folder {data}", param_hint="DATA")
+    possible = [name for name, part in PARTS.items() if device == "cpu" or part.runs_on_gpu]
+    if unknown := [name for name in names or () if name not in possible]:
+        raise typer.BadParameter(f"{unknown[0]!r} is not one of {', '.join(possible)}", param_hint="ONLY")
+    codes = {}
+    for name in dict.fromkeys(["machine", *(names or (n for n in possible if PARTS[n].by_default))]):
+        print(f"== {name}", flush=True)
+        command = [sys.executable, "-m", f"benchmarks.{name}"]
+        # Without DATA, a part says which file it lacks.
+        command += [str(Path(data or "DATA").expanduser().absolute())] * PARTS[name].reads_data
+        command += ["--device", device] * PARTS[name].runs_on_gpu
+        codes[name] = subprocess.run(command, cwd=ROOT, check=False).returncode
+    if skipped := [name for name, code in codes.items() if code == DATA_IS_MISSING]:
+        print(f"Tables left as they were for lack of data, in: {', '.join(skipped)}", file=sys.stderr)
+    if failed := [name for name, code in codes.items() if code not in (0, DATA_IS_MISSING)]:
+        raise SystemExit(f"Failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,54 @@
+"""Starts the FastAPI server, and calls it over connections that stay open."""
+
+import json
+import os
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from http.client import HTTPConnection
+from pathlib import Path
+
+from benchmarks.environments import python_of
+from benchmarks.harness import ROOT
+from benchmarks.rivals.worker import ONE_THREAD
+from benchmarks.served import on_the_servers_cpu
+from shortlist_serving.ports import free_ports
+
+HOST = "127.0.0.1"
+START_LIMIT_S = 300
+
+
+@contextmanager
+def fastapi(folder: Path, runtime: str, device: str) -> Iterator[Callable[[str], list[str]]]:
+    """A function from a text to its labels, which any number of threads may call."""
+    (port,), own = free_ports(HOST, {"--port": 0}), threading.local()
+
+    def rank(text: str) -> list[str]:
+        if not hasattr(own, "connection"):
+            own.connection = HTTPConnection(HOST, port, timeout=60)
+        own.connection.request(
+            "POST", "/rank", json.dumps({"text": text}).encode(), {"Content-Type": "application/json"}
+        )
+        return json.load(own.connection.getresponse())["labels"]
+
+    command = [python_of("fastapi"), "-m", "benchmarks.rivals.web_server", folder, runtime, device, port]
+    with on_the_servers_cpu():
+        server = subprocess.Popen(list(map(str, command)), cwd=ROOT, env=os.environ | ONE_THREAD)
+    try:
+        _wait_for(server, port)
+        yield rank
+    finally:
+        server.kill()
+        server.wait()
+
+
+def _wait_for(server: subprocess.Popen[bytes], port: int) -> None:
+    deadline = time.monotonic() + START_LIMIT_S
+    while server.poll() is None and time.monotonic() < deadline:
+        with suppress(OSError), socket.create_connection((HOST, port), 1):
+            return
+        time.sleep(0.2)
+    raise SystemExit("The FastAPI server did not start.")

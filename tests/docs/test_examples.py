@@ -1,0 +1,130 @@
+"""Runs the examples of the README and the manual, page by page, on small data.
+
+The default encoders are swapped for small ones. tests/serving/test_documented_calls.py has the examples
+that need a token.
+"""
+
+import re
+import shlex
+import shutil
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import trustme
+import typer.main
+
+from benchmarks.__main__ import PARTS
+from shortlist.cli import app, main
+from shortlist_serving.server import Server, ServerConfig
+from tests.model_fixtures import save_small_bert, write_csv
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ONLY_PARSED = ("shortlist serve", "--device cuda", "torchrun", "shortlist rollback", "shortlist demo")
+"""They run until stopped, need a GPU or several processes, or have tests of their own."""
+OTHER_PROGRAMS = ("pip", "docker", "kubectl", "openssl", "export", "curl", "grpcurl")
+
+
+def blocks_of(page):
+    return re.findall(
+        r"^```(sh|python)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
+
+
+@pytest.fixture(scope="module")
+def address(triton_runtime, tree_model):
+    with Server(tree_model, ServerConfig("model", port=0)) as server:
+        yield server.address
+
+
+@pytest.fixture(scope="module")
+def files(pairs, vectors, image_pairs, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples")
+    for name in ("tickets.csv", "test.csv", "places.csv"):
+        write_csv(folder / name, pairs[:120])
+    matrix, labels = vectors[0][:300], vectors[1][:300]
+    np.save(folder / "vectors.npy", matrix)
+    (folder / "labels.txt").write_text("\n".join(labels))
+    pd.DataFrame({"vector": list(matrix), "label": labels}).to_parquet(folder / "vectors.parquet")
+    for number, (content, label) in enumerate(image_pairs[:48]):
+        (folder / "photos" / label).mkdir(parents=True, exist_ok=True)
+        (folder / "photos" / label / f"{number}.png").write_bytes(content)
+    shutil.copytree(folder / "photos" / "red", folder / "new-photos")
+    (folder / "cat.jpg").write_bytes(image_pairs[0][0])
+    (folder / "token").write_text("a-secret")
+    trustme.CA().cert_pem.write_to_path(folder / "ca.pem")
+    save_small_bert(
+        folder / "bert", sorted({word for text, _ in pairs[:120] for word in text.lower().split()})
+    )
+    return folder
+
+
+@pytest.fixture
+def workplace(files, tree_model, vector_model, small_swin, tmp_path, monkeypatch):
+    shutil.copytree(files, tmp_path, dirs_exist_ok=True)
+    shutil.copytree(tree_model, tmp_path / "model")
+    shutil.copytree(vector_model, tmp_path / "vector-model")
+    monkeypatch.chdir(tmp_path)
+    defaults = "shortlist_trainer.encoders.defaults"
+    monkeypatch.setattr(f"{defaults}.DEFAULT_TEXT_ENCODER", "bert")
+    monkeypatch.setattr(f"{defaults}.DEFAULT_IMAGE_ENCODER", str(small_swin))
+    monkeypatch.setattr(f"{defaults}.SMALL_IMAGE_SIZE", 32)
+    for module in ("stages", "encoders.ngram"):
+        monkeypatch.setattr(f"shortlist_trainer.{module}.FEWEST_STEPS", 10)
+
+
+def run_line(line, monkeypatch):
+    words = shlex.split(line, comments=True)
+    if not words or words[0] in OTHER_PROGRAMS:
+        return
+    if words[0] == "make":
+        assert f"\n{words[1]}:" in (ROOT / "Makefile").read_text()
+        assert {part for word in words if word.startswith("ONLY=") for part in word[5:].split()} <= set(PARTS)
+    elif words[:2] == ["python", "-m"]:
+        assert find_spec(words[2])
+    elif any(sign in line for sign in ONLY_PARSED):
+        name, *arguments = words[words.index("shortlist") + 1 :]
+        typer.main.get_command(app).commands[name].make_context(name, arguments)
+    else:
+        assert words[0] == "shortlist"
+        if words[1] == "evaluate" and "vectors.npy" in words:
+            words[2] = "vector-model"
+        monkeypatch.setattr(
+            sys, "argv", words + ["--seconds", "0.05", "--rows", "20"] * (words[1] == "bench")
+        )
+        with pytest.raises(SystemExit) as stop:
+            main()
+        assert not stop.value.code, line
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks_of(p) and p.stem != "wire-format"], ids=lambda p: p.stem
+)
+def test_the_examples_run(page, workplace, address, vectors, monkeypatch):
+    names = {"__name__": "example", "matrix": vectors[0][:300], "labels": vectors[1][:300]}
+    for language, block in blocks_of(page):
+        block = re.sub(r"[\w.]+:8001", address, block)
+        if language == "sh":
+            for line in block.replace("\\\n", " ").splitlines():
+                run_line(line, monkeypatch)
+        else:
+            exec(block, names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere_and_tables_are_filled(page):
+    text = page.read_text(encoding="utf-8")
+    for link in re.findall(r"\]\((?!http)([^)\s]+)\)", text):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
+            ], link
+    assert not re.search(r"<!-- table: .* -->\n<!-- end", text)
