@@ -20,6 +20,11 @@ def compiled(function: Function) -> Function:
         return numba.njit(**options)(function)
 
 
+def inlined(function: Function) -> Function:
+    """Compiled into its callers. A call would count the references to every array among its arguments."""
+    return numba.njit(inline="always")(function)
+
+
 def bound(function: Any, *fixed: object) -> Callable[..., Any]:
     """A compiled function with its first arguments fixed. Every call must bring the types of the first.
 

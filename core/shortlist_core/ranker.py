@@ -80,10 +80,11 @@ class Ranker:
 
     def rank(self, input: Any, k: int | None = None, **options: Unpack[RankOptions]) -> Ranking:
         """The k most probable labels for one input. `Options` describes the keywords."""
-        (result,) = self._rank_window([input], [Options(k, **options)])
-        if isinstance(result, InputError):
-            raise result
-        return result
+        plan, row = self._controls.plan(Options(k, **options)), self._preprocessor.prepare(input)
+        if plan.most == 0:
+            return Ranking([], [], [], exact=True)
+        (answer,) = self._engine.run(self._preprocessor.collate([row]), [plan.query])
+        return self._controls.ranking(answer, plan)
 
     @overload
     def rank_many(

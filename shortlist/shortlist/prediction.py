@@ -11,10 +11,11 @@ from typing import Any, Self
 from shortlist.display import input_summary, printable
 from shortlist.writers import write_rankings
 from shortlist.writers.base import Chunk, Layout
+from shortlist_core.data.base import Table
 from shortlist_core.data.cells import cell_input, is_missing
 from shortlist_core.data.examples import input_column
 from shortlist_core.data.labels import read_labels
-from shortlist_core.data.tables import Table, open_table
+from shortlist_core.data.tables import open_table
 from shortlist_core.errors import InputError
 from shortlist_core.evaluation import ROWS_PER_CALL, Ranks, Result, rank_alike
 from shortlist_core.inputs import Untyped

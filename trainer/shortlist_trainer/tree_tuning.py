@@ -1,5 +1,6 @@
 """Chooses a tree's form and its default ε on validation rows."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -12,7 +13,6 @@ from shortlist_trainer.loop import Labelled
 from shortlist_trainer.searching import Found, search_rows
 
 K = 5
-TOP5_BUDGET = 0.005
 EPSILONS = [float(f"{2 ** (-halves / 2):.2g}") for halves in range(2, 31)]
 """From 0.5 down to 0.00003."""
 
@@ -24,6 +24,11 @@ class Setting(NamedTuple):
     nodes_opened: float
 
 
+def top5_budget(rows: int) -> float:
+    """The loss to allow on this many validation rows, so that new rows lose under one point."""
+    return max(0.005, 0.01 - 0.4 / math.sqrt(rows))
+
+
 @torch.no_grad()
 def tune(head: TreeHead, valid: Labelled, flat_top5: float, rescore: bool | None) -> Setting:
     """Give `head` the setting that opens the fewest nodes and is within the budget of flat scoring.
@@ -31,6 +36,7 @@ def tune(head: TreeHead, valid: Labelled, flat_top5: float, rescore: bool | None
     A tree that may not rescore is held to its own exact search, where that is below flat scoring.
     """
     tree, values = head.search_tree(int8=False), head.trunk(valid.features)
+    budget = top5_budget(len(values))
 
     def measured(form: bool, epsilon: float) -> Setting:
         found = search_rows(tree, values, min(K, head.label_count), epsilon, form, head.node_budget)
@@ -39,12 +45,12 @@ def tune(head: TreeHead, valid: Labelled, flat_top5: float, rescore: bool | None
 
     def fastest(form: bool, target: float) -> Setting:
         tried = (measured(form, epsilon) for epsilon in EPSILONS)
-        return next((s for s in tried if s.top5 >= target - TOP5_BUDGET - 1e-9), None) or measured(form, 0.0)
+        return next((s for s in tried if s.top5 >= target - budget - 1e-9), None) or measured(form, 0.0)
 
     settings = []
     if rescore is not True:
         exact = measured(False, 0.0).top5
-        if rescore is False or exact >= flat_top5 - TOP5_BUDGET:
+        if rescore is False or exact >= flat_top5 - budget:
             settings.append(fastest(False, flat_top5 if rescore is None else min(exact, flat_top5)))
     if rescore is not False:
         settings.append(fastest(True, flat_top5))

@@ -11,7 +11,8 @@ import numpy as np
 
 from shortlist_core.data.arrays import open_array
 from shortlist_core.data.base import PLACES_SHOWN, Places, Table, name_key
-from shortlist_core.data.tables import check_file, find_column, has_table_ending, open_table, read_lines
+from shortlist_core.data.tables import check_file, find_column, has_table_ending, open_table
+from shortlist_core.data.text_files import read_lines
 from shortlist_core.errors import DataError
 from shortlist_core.limits import MAX_LABEL_CHARACTERS
 from shortlist_core.progress import warn

@@ -5,19 +5,17 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from shortlist_core.data.arrays import open_matrix
-from shortlist_core.data.base import JsonNumber, Table, name_key
+from shortlist_core.data.base import Table, name_key
 from shortlist_core.data.cells import CELL_READERS
 from shortlist_core.data.delimited import read_delimited
 from shortlist_core.data.folders import read_folder
 from shortlist_core.data.json_files import read_json_rows
 from shortlist_core.data.parquet import read_parquet
 from shortlist_core.data.plain_text import FASTTEXT_LABEL, read_plain_text
-from shortlist_core.data.text_files import TextFile, first_bytes, read_lines
+from shortlist_core.data.text_files import TextFile, first_bytes
 from shortlist_core.data.workbooks import read_workbook
 from shortlist_core.errors import DataError
 from shortlist_core.images import SIGNATURE_BYTES, has_image_signature
-
-__all__ = ["JsonNumber", "Table", "check_file", "find_column", "has_table_ending", "open_table", "read_lines"]
 
 Reader = Callable[[Path, Collection[str]], Table]
 USUAL_COLUMNS = (*CELL_READERS, "label")

@@ -6,7 +6,7 @@ Probabilities are kept as logarithms.
 import numpy as np
 
 from shortlist_core.jit import compiled
-from shortlist_core.search.intrinsics import as_operand, dot
+from shortlist_core.search.intrinsics import as_operand, score_one
 from shortlist_core.search.kernels import (
     NOTHING,
     ROWS_AHEAD,
@@ -17,7 +17,7 @@ from shortlist_core.search.kernels import (
     largest,
     log_softmax,
     score_rows,
-    score_rows_before,
+    score_span,
     through_trunk,
 )
 from shortlist_core.search.layout import BOUND_MARGIN, Layer, SearchTree
@@ -37,11 +37,12 @@ def _expand(
     for i in range(len(nodes)):
         first, start = first_child[nodes[i]] - offset, end
         end += first_child[nodes[i] + 1] - first_child[nodes[i]]
-        siblings = children[start:end]
-        for j in range(len(siblings)):
-            siblings[j] = first + j
+        for j in range(
+            np.uint64(end - start)
+        ):  # unsigned, so that no check for a negative index stops vectors
+            children[np.uint64(start) + j] = first + np.int64(j)
         following = first_child[nodes[i + 1]] - offset if i + 1 < len(nodes) else first + ROWS_AHEAD
-        score_rows_before(layer, first, following, operand, values[start:end])
+        score_span(layer, first, following, operand, values, start, end - start)
         if not raw:
             log_softmax(values[start:end], log_q[i])
     return children, values
@@ -107,9 +108,7 @@ def _score_directly(layer: Layer, operand: Operand, allow: np.ndarray) -> Fronti
     if not len(allow):
         score_rows(layer, 0, operand, logits)
     for i, label in enumerate(allow):
-        logits[i] = (
-            dot(layer.weights, label, operand[0]) * (layer.scales[label] * operand[1]) + layer.biases[label]
-        )
+        score_one(layer, label, operand, allow[min(i + ROWS_AHEAD, len(allow) - 1)], logits, i)
     return labels, logits
 
 

@@ -1,5 +1,6 @@
 """The vector instructions of the search, as portable LLVM code that each CPU lowers to its own."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,31 +13,42 @@ from shortlist_core.search.layout import LANES
 
 _I32, _F32 = ir.IntType(32), ir.FloatType()
 CACHE_LINE_BYTES = 64
+# Lanes of two vectors of eight, end to end. Each pick is one instruction on x86.
+_WITHIN_HALVES = (0, 2, 8, 10, 4, 6, 12, 14), (1, 3, 9, 11, 5, 7, 13, 15)
+_ACROSS_HALVES = (0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15)
 
 
-@intrinsic
-def dot(typing: Any, weights: Any, row: Any, operand: Any) -> Any:
-    """weights[row] · operand, for int8 with int16 or float32 with float32."""
+def _scorer(count: int) -> Any:
+    @intrinsic
+    def score(typing: Any, layer: Any, row: Any, operand: Any, later_row: Any, out: Any, at: Any) -> Any:
+        """out[at:] = the layer's outputs for `count` rows from `row` on, for int8 with int16 or for float32.
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.extract_element(_products(context, builder, signature, arguments, 1), _I32(0))
+        Meanwhile as many rows from `later_row` on are fetched into the cache.
+        """
 
-    return types.float32(weights, types.intp, operand), generate
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            def array(kind: Any, value: Any, member: int | None = None) -> Any:
+                if member is not None:
+                    kind, value = kind[member], builder.extract_value(value, member)
+                return context.make_array(kind)(context, builder, value)
+
+            weights, scales, biases = (array(layer, arguments[0], member) for member in range(3))
+            first, values = arguments[1], array(operand, arguments[2], 0)
+            sums = _products(builder, weights, first, values.data, arguments[3], count)
+            factor = builder.insert_element(sums, builder.extract_value(arguments[2], 1), _I32(0))
+            scale = builder.fmul(
+                _load(builder, scales.data, first, count), _lanes(builder, factor, factor, [0] * count)
+            )
+            results = builder.fadd(builder.fmul(sums, scale), _load(builder, biases.data, first, count))
+            target = builder.gep(array(out, arguments[4]).data, [arguments[5]])
+            builder.store(results, builder.bitcast(target, results.type.as_pointer()), align=1)
+
+        return types.void(layer, types.intp, operand, types.intp, out, types.intp), generate
+
+    return score
 
 
-@intrinsic
-def four_dots(typing: Any, weights: Any, row: Any, operand: Any, later_row: Any) -> Any:
-    """`dot` for four rows from `row` on, while four rows from `later_row` on are fetched into the cache.
-
-    Past the end of the matrix, its last row is repeated.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        sums = _products(context, builder, signature, arguments, 4)
-        parts = [builder.extract_element(sums, _I32(i)) for i in range(4)]
-        return context.make_tuple(builder, signature.return_type, parts)
-
-    return types.UniTuple(types.float32, 4)(weights, types.intp, operand, types.intp), generate
+score_one, score_eight = _scorer(1), _scorer(8)
 
 
 @intrinsic
@@ -58,39 +70,34 @@ def prefetch_row(typing: Any, matrix: Any, row: Any) -> Any:
     return types.void(matrix, types.intp), generate
 
 
-def _products(context: Any, builder: Any, signature: Any, arguments: Any, count: int) -> Any:
+def _products(builder: Any, matrix: Any, first: Any, operand: Any, later: Any, count: int) -> Any:
     """numba widens integers to 64 bits, so its own loops miss the pairwise multiply-add (VNNI on x86)."""
-    weights, _, operand = signature.args[:3]
-    matrix = context.make_array(weights)(context, builder, arguments[0])
-    vector = context.make_array(operand)(context, builder, arguments[2])
-    height, width = (builder.extract_value(matrix.shape, axis) for axis in range(2))
-    size, last = width.type, builder.sub(height, height.type(1))
-    rows = [builder.add(arguments[1], size(i)) for i in range(count)]
-    rows = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
-    starts = [builder.gep(matrix.data, [builder.mul(row, width)]) for row in rows]
-    integer = weights.dtype == types.int8
+    width = builder.extract_value(matrix.shape, 1)
+    size, integer = width.type, matrix.data.type.pointee != _F32
+    starts = [
+        builder.gep(matrix.data, [builder.mul(builder.add(first, size(i)), width)]) for i in range(count)
+    ]
     add = builder.add if integer else builder.fadd
     zeros = ir.Constant(ir.VectorType(_I32 if integer else _F32, LANES // 4), None)
     totals = [cgutils.alloca_once_value(builder, zeros) for _ in starts]
     with cgutils.for_range_slice(builder, size(0), width, size(LANES)) as (offset, _):
-        if count > 1:
-            ahead = builder.add(builder.mul(arguments[3], width), builder.mul(offset, size(count)))
-            _prefetch(builder, builder.gep(matrix.data, [ahead]), count * LANES * weights.dtype.bitwidth // 8)
-        values = _load(context, builder, vector.data, operand, offset)
+        ahead = builder.add(builder.mul(later, width), builder.mul(offset, size(count)))
+        _prefetch(builder, builder.gep(matrix.data, [ahead]), count * LANES * (1 if integer else 4))
+        values = _load(builder, operand, offset, LANES)
         for start, total in zip(starts, totals, strict=True):
-            pair = _load(context, builder, start, weights, offset), values
+            pair = _load(builder, start, offset, LANES), values
             if integer:
                 products = builder.mul(*(builder.sext(part, ir.VectorType(_I32, LANES)) for part in pair))
                 products = add(*_neighbours(builder, products))
             else:
                 products = add(*_halves(builder, builder.fmul(*pair)))
             builder.store(add(builder.load(total), add(*_halves(builder, products))), total)
-    folded = [add(*_halves(builder, builder.load(total))) for total in totals]  # four lanes each
-    while len(folded) > 1:
-        folded = [add(*_neighbours(builder, *folded[i : i + 2])) for i in range(0, len(folded), 2)]
-    sums = folded[0]
-    while sums.type.count > count:
-        sums = add(*_neighbours(builder, sums))
+    # Eight vectors of eight partial sums become one of eight sums. A lone row takes the same steps.
+    folded = [builder.load(total) for total in totals] * (8 // count)
+    for picks in (_WITHIN_HALVES, _WITHIN_HALVES, _ACROSS_HALVES):
+        pairs = zip(folded[::2], folded[1::2], strict=True)
+        folded = [add(*(_lanes(builder, *pair, lanes) for lanes in picks)) for pair in pairs]
+    sums = _lanes(builder, folded[0], folded[0], range(count))
     return builder.sitofp(sums, ir.VectorType(_F32, count)) if integer else sums
 
 
@@ -103,8 +110,8 @@ def _prefetch(builder: Any, start: Any, length: int) -> None:
         builder.call(prefetch, [builder.gep(start, [_I32(offset)]), _I32(0), _I32(2), _I32(1)])
 
 
-def _load(context: Any, builder: Any, start: Any, array: Any, offset: Any) -> Any:
-    lanes = ir.VectorType(context.get_data_type(array.dtype), LANES)
+def _load(builder: Any, start: Any, offset: Any, count: int) -> Any:
+    lanes = ir.VectorType(start.type.pointee, count)
     return builder.load(builder.bitcast(builder.gep(start, [offset]), lanes.as_pointer()), align=1)
 
 
@@ -113,13 +120,12 @@ def _halves(builder: Any, vector: Any) -> list[Any]:
     return [_lanes(builder, vector, vector, half) for half in (range(count // 2), range(count // 2, count))]
 
 
-def _neighbours(builder: Any, *vectors: Any) -> list[Any]:
-    """The even and the odd lanes of one vector, or of two end to end."""
-    count = sum(vector.type.count for vector in vectors)
-    return [_lanes(builder, vectors[0], vectors[-1], range(first, count, 2)) for first in (0, 1)]
+def _neighbours(builder: Any, vector: Any) -> list[Any]:
+    """The even and the odd lanes."""
+    return [_lanes(builder, vector, vector, range(first, vector.type.count, 2)) for first in (0, 1)]
 
 
-def _lanes(builder: Any, first: Any, second: Any, lanes: range) -> Any:
+def _lanes(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes)))
 
 
@@ -129,7 +135,7 @@ def float_from_bits(typing: Any, bits: Any) -> Any:
 
 
 def as_operand(values: Any, weights: Any) -> tuple[np.ndarray, np.float32]:
-    """`values` in the form that `dot` takes beside `weights`, and the factor that undoes its scaling."""
+    """`values` in the form that a layer takes beside `weights`, and the factor that undoes its scaling."""
     return (_as_integers if weights.dtype == np.int8 else _as_floats)(values, weights)
 
 

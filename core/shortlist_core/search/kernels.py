@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from shortlist_core.jit import compiled
-from shortlist_core.search.intrinsics import as_operand, float_from_bits, four_dots
+from shortlist_core.jit import compiled, inlined
+from shortlist_core.search.intrinsics import as_operand, float_from_bits, score_eight, score_one
 from shortlist_core.search.layout import Layer
 
 Operand = tuple[np.ndarray, np.float32]
@@ -19,23 +19,21 @@ BLOCK = 64
 @compiled
 def score_rows(layer: Layer, first: int, operand: Operand, out: np.ndarray) -> None:
     """The outputs of the layer's rows from `first` on, as many as `out` holds."""
-    score_rows_before(layer, first, first + ROWS_AHEAD, operand, out)
+    score_span(layer, first, first + ROWS_AHEAD, operand, out, 0, len(out))
 
 
-@compiled
-def score_rows_before(layer: Layer, first: int, following: int, operand: Operand, out: np.ndarray) -> None:
-    """`score_rows`, while the rows from `following` on are fetched for the next call."""
-    values, factor = operand
-    weights, scales, biases = layer.weights, layer.scales[first:], layer.biases[first:]
-    whole = len(out) // 4 * 4
-    for i in range(0, whole, 4):
-        out[i], out[i + 1], out[i + 2], out[i + 3] = four_dots(weights, first + i, values, following + i)
-    if whole < len(out):
-        rest = four_dots(weights, first + whole, values, following + whole)
-        for i in range(len(out) - whole):
-            out[whole + i] = rest[i]
-    for i in range(len(out)):
-        out[i] = out[i] * (scales[i] * factor) + biases[i]
+@inlined
+def score_span(
+    layer: Layer, first: int, following: int, operand: Operand, out: np.ndarray, at: int, count: int
+) -> None:
+    """`score_rows` into out[at : at + count], while the rows from `following` on are fetched."""
+    if count < 8:
+        for i in range(count):
+            score_one(layer, first + i, operand, following + i, out, at + i)
+    else:
+        for block in range(0, count, 8):
+            i = min(block, count - 8)  # the last block overlaps the one before
+            score_eight(layer, first + i, operand, following + i, out, at + i)
 
 
 @compiled
