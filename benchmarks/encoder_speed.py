@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -61,7 +62,10 @@ def main(data: Path) -> None:
             Manifest.read(folder).export["precision"],
         )
         for size, count in TIMED_TEXTS.items():
-            rivals = {"pytorch": pytorch.rank_many, "ranker": ranker.rank_many}
+            rivals: dict[str, Callable[[Any], object]] = {
+                "pytorch": pytorch.rank_many,
+                "ranker": ranker.rank_many,
+            }
             if has_floor := size == 1 and precision == "int8":
                 rivals["floor"] = products_alone(folder, tokens)
             seconds = time_in_turns(rivals, batches_of(texts[:count], size))

@@ -96,8 +96,8 @@ def publish_tables(times: Times, labels: dict[str, int], device: str) -> None:
         paying.append(paying_row)
         for small, large in (REAL[:2], REAL[1:], SYNTHETIC):
             step = f"{labels[small]:,} to {labels[large]:,}{', synthetic' * (small in SYNTHETIC)}"
-            pair = (times[place, 1, key, "compiled"] for key in (large, small))
-            growth[step][place] = speed_ratio(*pair, np.median)
+            slow, fast = (times[place, 1, key, "compiled"] for key in (large, small))
+            growth[step][place] = speed_ratio(slow, fast, np.median)
     publish_table("label-counts", rows, device)
     publish_table("break-even", paying, device)
     publish_table("latency-growth", [{"Labels": step, **ratios} for step, ratios in growth.items()], device)
@@ -128,7 +128,7 @@ def plot(times: Times, labels: dict[str, int]) -> bytes:
 def main(device: str = "cpu") -> None:
     torch.set_num_threads(1)
     times: Times = {}
-    labels = {}
+    labels: dict[str, int] = {}
     for keys in (REAL, SYNTHETIC):  # apart, since every server holds its own copy of a model
         cases = {key: tree_case(key) for key in keys}
         labels |= {key: case.head.label_count for key, case in cases.items()}

@@ -21,8 +21,8 @@ def microseconds(seconds: float) -> str:
 def publish_table(name: str, rows: Rows, device: str = "cpu") -> None:
     """Print a table, and write it between its markers. A row may leave columns out."""
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    lines = [columns, ["---"] * len(columns), *([row.get(column, "") for column in columns] for row in rows)]
-    table = "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+    cells = [[str(row.get(column, "")) for column in columns] for row in rows]
+    table = "".join(f"| {' | '.join(line)} |\n" for line in [columns, ["---"] * len(columns), *cells])
     print(table, flush=True)
     start, end = f"<!-- table: {_on(name, device)} -->\n", "<!-- end -->"
     if device != "cpu":

@@ -17,7 +17,7 @@ from benchmarks.rivals.worker import Worker
 from benchmarks.timing import in_turns, mean_time, speed_ratio
 from shortlist_core.manifest import Manifest
 
-NGRAM = {"Shortlist, `ngram`": ("--encoder", "ngram")}
+NGRAM: dict[str, tuple[str, ...]] = {"Shortlist, `ngram`": ("--encoder", "ngram")}
 OURS: dict[str, dict[str, tuple[str, ...]]] = {
     "geonames_100k": NGRAM,
     "onet_titles": NGRAM | {"Shortlist, MiniLM": ()},

@@ -4,12 +4,12 @@ import json
 import os
 import socket
 import subprocess
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
 from pathlib import Path
+from queue import SimpleQueue
 
 from benchmarks.environments import python_of
 from benchmarks.harness import ROOT
@@ -19,26 +19,30 @@ from shortlist_serving.ports import free_ports
 
 HOST = "127.0.0.1"
 START_LIMIT_S = 300
+CONNECTIONS = 32
 
 
 @contextmanager
 def fastapi(folder: Path, runtime: str, device: str) -> Iterator[Callable[[str], list[str]]]:
-    """A function from a text to its labels, which any number of threads may call."""
-    (port,), own = free_ports(HOST, {"--port": 0}), threading.local()
+    """A function from a text to its labels, which up to `CONNECTIONS` threads may call at once."""
+    (port,), idle = free_ports(HOST, {"--port": 0}), SimpleQueue[HTTPConnection]()
 
     def rank(text: str) -> list[str]:
-        if not hasattr(own, "connection"):
-            own.connection = HTTPConnection(HOST, port, timeout=60)
-        own.connection.request(
-            "POST", "/rank", json.dumps({"text": text}).encode(), {"Content-Type": "application/json"}
-        )
-        return json.load(own.connection.getresponse())["labels"]
+        connection, body = idle.get(), json.dumps({"text": text}).encode()
+        try:
+            connection.request("POST", "/rank", body, {"Content-Type": "application/json"})
+            return json.load(connection.getresponse())["labels"]
+        finally:
+            idle.put(connection)
 
     command = [python_of("fastapi"), "-m", "benchmarks.rivals.web_server", folder, runtime, device, port]
     with on_the_servers_cpu():
         server = subprocess.Popen(list(map(str, command)), cwd=ROOT, env=os.environ | ONE_THREAD)
     try:
         _wait_for(server, port)
+        for _ in range(CONNECTIONS):  # before any timing, since a busy server is slow to accept them
+            idle.put(connection := HTTPConnection(HOST, port, timeout=60))
+            connection.connect()
         yield rank
     finally:
         server.kill()

@@ -65,7 +65,9 @@ def main():
         publish(folder / "spelling-tree", folder / "repository")
         (folder / "answers.json").write_text(json.dumps(answers))
         with tarfile.open(HERE / f"format-{FORMAT_VERSION}.tar.xz", "x:xz") as archive:
-            archive.add(folder, ".", filter=lambda member: member.replace(uname="", gname="", mtime=0))
+            archive.add(
+                folder, ".", filter=lambda member: member.replace(uname="", gname="", mtime=0, deep=False)
+            )
 
 
 if __name__ == "__main__":
