@@ -6,8 +6,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from shortlist import Client
+from shortlist_serving.config import ServerConfig
 from shortlist_serving.model_config import Tuning
-from shortlist_serving.server import Server, ServerConfig
+from shortlist_serving.server import Server
 
 NAME = "model"
 CPUS = sorted(os.sched_getaffinity(0))

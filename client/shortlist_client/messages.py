@@ -13,9 +13,7 @@ from shortlist_core import wire
 from shortlist_core.errors import InputError
 from shortlist_core.images import encoded_image
 from shortlist_core.inputs import checked_text, checked_vector
-from shortlist_core.ranking import Ranking
-
-Result = Ranking | InputError
+from shortlist_core.ranking import Ranking, Result
 
 _LENGTH = struct.Struct("<I")
 _PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}

@@ -13,14 +13,14 @@ from tritonclient.grpc import service_pb2 as calls
 from shortlist_client import failures
 from shortlist_client.chunks import Chunk, chunks
 from shortlist_client.config import ClientConfig
-from shortlist_client.messages import InputFormat, Result
+from shortlist_client.messages import InputFormat
 from shortlist_client.retries import Retries
 from shortlist_client.served import ModelInfo, NativeModel, PythonModel
 from shortlist_client.steps import Call, Operation, Pause, Pipeline, T, Work
 from shortlist_core.errors import DeadlineError, InputError, ServerError, UnknownModelError, UnreachableError
-from shortlist_core.inputs import as_rows
+from shortlist_core.inputs import as_rows, raise_first_error
 from shortlist_core.options import Options
-from shortlist_core.ranking import Ranking
+from shortlist_core.ranking import Ranking, Result
 from shortlist_core.wire import NATIVE_BACKEND, version_parameter
 
 DEADLINE_GRACE_S = 1.0
@@ -47,9 +47,8 @@ class Protocol:
     def rank_many(self, inputs: Iterable[Any], options: Options, return_errors: bool) -> Operation[Any]:
         rows = as_rows(inputs)
         results = yield from self.rank_each(rows, [options] * len(rows), raise_bad_options=True)
-        for position, result in enumerate(() if return_errors else results):
-            if isinstance(result, InputError):
-                raise InputError(f"input {position}: {result}")
+        if not return_errors:
+            raise_first_error(results)
         return results
 
     def rank_each(

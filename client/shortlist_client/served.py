@@ -10,7 +10,6 @@ from tritonclient.grpc.service_pb2 import ModelInferRequest, ModelInferResponse
 
 from shortlist_client.messages import (
     InputFormat,
-    Result,
     infer_request,
     raw_outputs,
     read_results,
@@ -23,7 +22,7 @@ from shortlist_core.coverage import Coverage
 from shortlist_core.errors import ServerError
 from shortlist_core.options import Options
 from shortlist_core.queries import query_feeds
-from shortlist_core.ranking import Ranking
+from shortlist_core.ranking import Ranking, Result
 
 Infer = Callable[[ModelInferRequest], Operation[ModelInferResponse]]
 

@@ -11,11 +11,10 @@ from shortlist_core import metrics
 from shortlist_core.errors import DataError, InputError
 from shortlist_core.options import Options, RankOptions
 from shortlist_core.progress import progress_bar
-from shortlist_core.ranking import Ranking
+from shortlist_core.ranking import Ranking, Result
 
 ROWS_PER_CALL = 1024
 
-Result = Ranking | InputError
 Place = Callable[[int], str]
 
 

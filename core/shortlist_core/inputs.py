@@ -137,3 +137,9 @@ def as_rows(inputs: Iterable[Any]) -> list[Any]:
         raise InputError("rank_many takes a list of inputs, not one image; use rank for one input")
     # A data frame would give its column names, not its rows.
     return list(np.asarray(inputs) if hasattr(inputs, "columns") else inputs)
+
+
+def raise_first_error(results: Iterable[object]) -> None:
+    for position, result in enumerate(results):
+        if isinstance(result, InputError):
+            raise InputError(f"input {position}: {result}")

@@ -1,5 +1,6 @@
 """What a caller may ask of one ranking. `Ranker`, the SDK and the server check it with this code."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -65,6 +66,12 @@ def fraction(name: str, value: object) -> float:
     if isinstance(value, float | Real) and not isinstance(value, bool) and 0 <= value <= 1:  # type: ignore[operator]
         return float(value)
     raise InputError(f"{name} must be a number from 0 to 1, not {value!r:.40}")
+
+
+def device_name(value: object) -> str:
+    if not re.fullmatch(r"cpu|cuda(:[0-9]{1,3})?", str(value)):  # it may be a torch.device
+        raise InputError(f"unknown device {value!r:.40}; choose from cpu, cuda, cuda:N")
+    return str(value)
 
 
 def _label_list(name: str, value: object) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from shortlist_core.engines import open_engine
 from shortlist_core.engines.base import Engine
 from shortlist_core.engines.sessions import Hardware
 from shortlist_core.errors import InputError
-from shortlist_core.inputs import as_rows
+from shortlist_core.inputs import as_rows, raise_first_error
 from shortlist_core.manifest import LABELS, Manifest, read_json
 from shortlist_core.options import Options, RankOptions, whole_number
 from shortlist_core.preprocessing import Preprocessor, load_preprocessor
@@ -118,9 +118,8 @@ class Ranker:
         rows, shared = as_rows(inputs), Options(k, **options)
         self._controls.plan(shared)  # a bad option is not the fault of a row
         results = self.rank_each(rows, [shared] * len(rows))
-        for position, result in enumerate(() if return_errors else results):
-            if isinstance(result, InputError):
-                raise InputError(f"input {position}: {result}")
+        if not return_errors:
+            raise_first_error(results)
         return results
 
     def rank_each(self, inputs: Sequence[Any], options: Sequence[Options]) -> list[Ranking | InputError]:

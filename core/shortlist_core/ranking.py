@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from shortlist_core.errors import InputError
+
 
 @dataclass(frozen=True, slots=True)
 class Ranking:
@@ -20,3 +22,7 @@ class Ranking:
     """True when `coverage` called for a longer list than k, or than the model's longest."""
     version: int | None = field(default=None, compare=False)
     """The version of a served model that answered."""
+
+
+Result = Ranking | InputError
+"""Of one row in a batch."""

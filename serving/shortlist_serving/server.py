@@ -19,8 +19,6 @@ from shortlist_serving.supervisor import Supervisor
 from shortlist_serving.triton import Launch, Triton, listening_flags
 from shortlist_serving.workspace import lay_out_runtime, new_workspace, repository_of
 
-__all__ = ["Server", "ServerConfig"]
-
 _LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 

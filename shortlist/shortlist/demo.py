@@ -75,7 +75,8 @@ def split(phrases: dict[str, list[str]]) -> tuple[Pairs, Pairs]:
 
 
 def _served_or_embedded(folder: Path, stack: ExitStack) -> tuple[Ranks, str]:
-    from shortlist_serving.server import Server, ServerConfig
+    from shortlist_serving.config import ServerConfig
+    from shortlist_serving.server import Server
 
     try:
         server = stack.enter_context(Server(folder, ServerConfig(name=NAME, port=0, metrics_port=0)))

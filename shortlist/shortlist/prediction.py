@@ -17,10 +17,11 @@ from shortlist_core.data.examples import input_column
 from shortlist_core.data.labels import read_labels
 from shortlist_core.data.tables import open_table
 from shortlist_core.errors import InputError
-from shortlist_core.evaluation import ROWS_PER_CALL, Ranks, Result, rank_alike
+from shortlist_core.evaluation import ROWS_PER_CALL, Ranks, rank_alike
 from shortlist_core.inputs import Untyped
 from shortlist_core.options import Options
 from shortlist_core.progress import SECONDS_BETWEEN_LOG_LINES, note, warn
+from shortlist_core.ranking import Result
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,8 @@ import typer.main
 
 from benchmarks.__main__ import PARTS
 from shortlist.cli import app, main
-from shortlist_serving.server import Server, ServerConfig
+from shortlist_serving.config import ServerConfig
+from shortlist_serving.server import Server
 from tests.model_fixtures import save_small_bert, write_csv
 
 ROOT = Path(__file__).parents[2]

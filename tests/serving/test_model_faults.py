@@ -9,9 +9,10 @@ import pytest
 from shortlist_client import AsyncClient, Client, retries
 from shortlist_core.errors import ServerError, UnreachableError
 from shortlist_serving import repository as layout
+from shortlist_serving.config import ServerConfig
 from shortlist_serving.model_config import Tuning
 from shortlist_serving.publishing import publish
-from shortlist_serving.server import Server, ServerConfig
+from shortlist_serving.server import Server
 from tests.triton_fixtures import fetch, metric, under_load, wait_until
 
 GOOD, RAISE, BREAK, CRASH = ([value] + [0] * 23 for value in (1, 101, 102, 103))

@@ -15,9 +15,10 @@ from shortlist_core.engines.sessions import Hardware, open_session
 from shortlist_core.errors import InputError, ModelError, ServerError
 from shortlist_core.ranker import Ranker
 from shortlist_serving import server as server_module
+from shortlist_serving.config import ServerConfig
 from shortlist_serving.model_config import read_config
 from shortlist_serving.publishing import publish, rollback
-from shortlist_serving.server import Server, ServerConfig
+from shortlist_serving.server import Server
 from shortlist_serving.workspace import lay_out_runtime
 from tests.model_fixtures import run_cli
 from tests.triton_fixtures import relabelled, under_load, varied_options, wait_until

@@ -14,9 +14,10 @@ import tritonclient.grpc as triton
 from shortlist_client import Client
 from shortlist_core.errors import InputError, ModelError, SetupError
 from shortlist_core.ranker import Ranker
+from shortlist_serving.config import ServerConfig
 from shortlist_serving.model_config import Tuning, read_config, served_config, uses_gpu, write_config
 from shortlist_serving.publishing import publish
-from shortlist_serving.server import Server, ServerConfig
+from shortlist_serving.server import Server
 from tests.model_fixtures import run_cli
 from tests.triton_fixtures import Command, fetch, metric, triton_of, wait_until
 

@@ -11,8 +11,9 @@ from shortlist_client import AsyncClient, Client
 from shortlist_core.errors import OverloadedError
 from shortlist_core.ranker import Ranker
 from shortlist_core.ranking import Ranking
+from shortlist_serving.config import ServerConfig
 from shortlist_serving.model_config import Tuning
-from shortlist_serving.server import Server, ServerConfig
+from shortlist_serving.server import Server
 from shortlist_serving.supervisor import back_off_s
 from tests.triton_fixtures import Command, fetch, metric, triton_of, under_load, wait_until
 

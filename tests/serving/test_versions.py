@@ -8,9 +8,10 @@ from shortlist_client import Client
 from shortlist_core.errors import ModelError, UnknownModelError
 from shortlist_core.manifest import GRAPH
 from shortlist_core.ranker import Ranker
+from shortlist_serving.config import ServerConfig
 from shortlist_serving.model_config import Tuning, read_config, write_config
 from shortlist_serving.publishing import publish, rollback
-from shortlist_serving.server import Server, ServerConfig
+from shortlist_serving.server import Server
 from tests.model_fixtures import run_cli
 from tests.triton_fixtures import altered, fetch, metric, relabelled, triton_of, under_load, wait_until
 

@@ -7,7 +7,8 @@ import pytest
 
 import shortlist
 from shortlist_core.manifest import FORMAT_VERSION, Manifest
-from shortlist_serving.server import Server, ServerConfig
+from shortlist_serving.config import ServerConfig
+from shortlist_serving.server import Server
 from shortlist_trainer.model import TrainedModel
 from tests.stored.make import HERE, inputs_for
 

@@ -1,13 +1,12 @@
 """The settings of a training run."""
 
 import os
-import re
 from dataclasses import dataclass
 from numbers import Real
 
 from shortlist_core.errors import InputError
 from shortlist_core.limits import MAX_K
-from shortlist_core.options import DEFAULT_K, whole_number
+from shortlist_core.options import DEFAULT_K, device_name, whole_number
 from shortlist_trainer.losses import LOSSES, Loss
 from shortlist_trainer.tree_building import BUILDERS
 
@@ -75,9 +74,7 @@ class TrainConfig:
         if self.preset:
             object.__setattr__(self, "finetune", True)
         if self.device is not None:
-            object.__setattr__(self, "device", str(self.device))  # it may be a torch.device
-            if not re.fullmatch(r"cpu|cuda(:[0-9]{1,3})?", self.device):
-                raise InputError(f"unknown device {self.device!r}; choose from cpu, cuda, cuda:N")
+            object.__setattr__(self, "device", device_name(self.device))
         if self.head == "flat" and self._tree_settings():
             raise InputError(f"{self._tree_settings()[0]} is a setting of label trees, but the head is flat")
         if self.tree and self.taxonomy:

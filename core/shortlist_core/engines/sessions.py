@@ -1,13 +1,13 @@
 """Opens ONNX Runtime sessions on the hardware that was asked for, and on no other."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import onnxruntime
 
-from shortlist_core.errors import InputError, ModelError, SetupError
+from shortlist_core.errors import ModelError, SetupError
+from shortlist_core.options import device_name
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
@@ -18,8 +18,7 @@ class Hardware:
     device: str = "cpu"
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.device, str) and re.fullmatch(r"cpu|cuda(:\d{1,3})?", self.device)):
-            raise InputError(f"unknown device {self.device!r:.40}; choose cpu, cuda or cuda:N")
+        object.__setattr__(self, "device", device_name(self.device))
         if self.on_gpu and CUDA not in onnxruntime.get_available_providers():
             raise SetupError(
                 f"the device {self.device} needs an NVIDIA GPU and onnxruntime-gpu, and this ONNX Runtime "

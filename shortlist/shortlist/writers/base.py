@@ -10,9 +10,9 @@ from typing import IO, Any, NamedTuple
 
 from shortlist_core.data.base import Table
 from shortlist_core.errors import InputError
-from shortlist_core.evaluation import Result
 from shortlist_core.options import Options
 from shortlist_core.progress import warn
+from shortlist_core.ranking import Result
 
 PREFIX = "predicted_"
 

@@ -14,7 +14,8 @@ from shortlist.writers.cells import plain_text
 from shortlist_core.data.base import JsonNumber, Table
 from shortlist_core.data.parquet import open_parquet
 from shortlist_core.errors import DataError
-from shortlist_core.evaluation import ROWS_PER_CALL, Result
+from shortlist_core.evaluation import ROWS_PER_CALL
+from shortlist_core.ranking import Result
 
 BYTES_PER_ROW_GROUP = 16 << 20
 

@@ -8,9 +8,8 @@ from typing import BinaryIO
 
 from shortlist.writers.base import Chunk, Layout, result_fields, spooled
 from shortlist.writers.cells import inert_text, json_text
-from shortlist_core.evaluation import Result
 from shortlist_core.options import DEFAULT_K
-from shortlist_core.ranking import Ranking
+from shortlist_core.ranking import Ranking, Result
 
 
 def write_delimited(file: BinaryIO, layout: Layout, chunks: Iterable[Chunk], delimiter: str) -> None:
