@@ -35,7 +35,7 @@ def main() -> None:
                 "Data set": case.name,
                 "`--head flat`": f"{flat['cpu_seconds']:.0f}",
                 "`--head tree`": f"{tree['cpu_seconds']:.0f}",
-                "A filter tree's nodes alone": f"{filter_tree(case)[1]:.0f}",
+                "A filter tree's nodes alone": f"{filter_tree(case)[1]:.1f}",
             }
         )
     publish_table("tree-training", rows)

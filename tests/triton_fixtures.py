@@ -86,7 +86,7 @@ def varied_options(labels):
         {"min_score": 0.1},
         {"min_score": 1},
         {"coverage": 0.5},
-        {"coverage": 0.85, "k": 1},
+        {"coverage": 0.9, "k": 1},
         {"allow": labels[2:5]},
         {"allow": []},
         {"deny": labels[::2], "k": 3},

@@ -12,6 +12,7 @@ from shortlist_trainer.losses import NOTHING
 
 MOST_PADDING = 4
 """int8 blocks are padded to the widest node. Past this factor they would outgrow the fp32 weights."""
+FINE = 1 / (2 * STEPS)
 
 
 class NodeLogits:
@@ -52,8 +53,9 @@ class Int8NodeLogits(NodeLogits):
     def of_top(self, inputs: ir.Value) -> ir.Value:
         op, build, layer = self.build.op, self.build, self.head.layer(0)
         weights, scales = symmetric_int8(layer.weight.detach().numpy().T, 0, LARGEST_WEIGHT)
-        values, peaks = as_integers(build, inputs)
-        sums = op.Cast(op.MatMulInteger(values, build.constant(weights), build.constant(ZERO)), to=FLOAT)
+        *digits, peaks = _two_digits(build, inputs)
+        matrix, zero = build.constant(weights), build.constant(ZERO)
+        sums = _joined(build, *(op.MatMulInteger(digit, matrix, zero) for digit in digits))
         scaled = op.Mul(op.Mul(sums, peaks), build.constant(scales / STEPS))
         return op.Add(scaled, build.constant(layer.bias, "level0.bias"))
 
@@ -68,9 +70,25 @@ class Int8NodeLogits(NodeLogits):
             )
             build.constant(np.ascontiguousarray(weights[children].transpose(0, 2, 1)), names[0])
             # The zero point is taken off afterwards, because only then does the runtime use its fast kernel.
-            build.constant(weights.sum(1, dtype=np.float32)[children] * ZERO, names[1])
+            build.constant(weights.sum(1, dtype=np.float32)[children] * (ZERO * (1 + FINE)), names[1])
             build.constant(scales[children, 0] / STEPS, names[2])
         blocks, offsets, scales = (op.Gather(build.graph.initializers[name], parents) for name in names)
-        values, peaks = (op.Gather(part, rows) for part in as_integers(build, inputs))
-        sums = op.Cast(op.Squeeze(op.MatMulInteger(op.Unsqueeze(values, [1]), blocks), [1]), to=FLOAT)
-        return op.Mul(op.Mul(op.Sub(sums, offsets), scales), peaks)
+        *digits, peaks = (op.Gather(part, rows) for part in _two_digits(build, inputs))
+        sums = _joined(build, *(op.MatMulInteger(op.Unsqueeze(digit, [1]), blocks) for digit in digits))
+        return op.Mul(op.Mul(op.Sub(op.Squeeze(sums, [1]), offsets), scales), peaks)
+
+
+def _two_digits(build: Builder, inputs: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
+    """uint8 coarse and fine, and peaks: inputs ≈ (coarse − ZERO + FINE × (fine − ZERO)) / STEPS × peaks.
+
+    The last bits of the inputs vary with the batch. One digit would turn that into a whole step.
+    """
+    op, zero = build.op, build.constant(ZERO)
+    (coarse, peaks), step = as_integers(build, inputs), build.constant(1 / STEPS)
+    rest = op.Sub(op.Div(inputs, peaks), op.DequantizeLinear(coarse, step, zero))
+    return coarse, op.QuantizeLinear(rest, build.constant(FINE / STEPS), zero), peaks
+
+
+def _joined(build: Builder, coarse: ir.Value, fine: ir.Value) -> ir.Value:
+    op = build.op
+    return op.Add(op.Cast(coarse, to=FLOAT), op.Mul(op.Cast(fine, to=FLOAT), build.constant(FINE)))

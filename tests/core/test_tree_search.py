@@ -127,3 +127,18 @@ def test_both_engines_stay_close_in_int8(rescore, data):
     expected = compiled_decoder(head, int8=False)(values, feeds)[1]
     for decoder in (compiled_decoder(head, int8=True), graph_decoder(head, int8=True)):
         np.testing.assert_allclose(decoder(values, feeds)[1], expected, atol=0.02)
+
+
+@pytest.mark.parametrize("rescore", [False, True])
+@settings(max_examples=4)
+@given(data=st.data())
+def test_int8_does_not_magnify_the_last_bits_of_its_input(rescore, data):
+    """They vary with the batch. These values lie on the edges between the steps of an 8-bit number."""
+    head = data.draw(tree_heads(rescore))
+    steps = np.random.default_rng(0).integers(-100, 100, (ROWS, WIDTH)) + 0.5
+    steps[:, 0] = 127
+    nudge = np.array([0, *[1e-4] * (WIDTH - 1)])
+    feeds = query_feeds([Query(head.label_count, 0.01)] * ROWS)
+    for decoder in (compiled_decoder(head, int8=True), graph_decoder(head, int8=True)):
+        low, high = (decoder(((steps + side * nudge) / 127).astype(np.float32), feeds)[1] for side in (-1, 1))
+        np.testing.assert_allclose(low, high, atol=1e-4)

@@ -28,7 +28,7 @@ def test_it_prints_one_line_for_each_row(cli, tree_model, tree, tmp_path):
     assert "1 of 3" in result.err and "line 3" in result.err
 
 
-@pytest.mark.parametrize("options", [{"k": 9}, {"epsilon": 0.5}, {"min_score": 0.05}, {"coverage": 0.6}])
+@pytest.mark.parametrize("options", [{"k": 9}, {"epsilon": 0.001}, {"min_score": 0.05}, {"coverage": 0.6}])
 def test_a_flag_gives_what_its_keyword_does(cli, tree_model, tree, options):
     ((name, value),) = options.items()
     (printed,) = cli("predict", tree_model, TEXT, f"--{name.replace('_', '-')}", value, "--json").json
