@@ -18,13 +18,13 @@ from benchmarks.timing import batches_of, in_turns, mean_time, speed_ratio, time
 from benchmarks.tree_cases import K, Rows, Search, TreeCase, at_epsilon, tree_case
 from shortlist.plotting import PERCENT, logarithmic, rendered, styled_figure
 from shortlist_core.manifest import MANIFEST
-from shortlist_trainer.tree_tuning import EPSILONS
 
 LOSSES = (0.009, 0.005)
 """Of top-5 against flat scoring, on validation rows."""
 TIMED_ROWS = 1_000
 OURS, FLAT = "Shortlist, compiled", "Flat, ONNX Runtime"
 _STEPS = (8, 12, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 128, 160, 192, 256)
+EPSILONS = [float(f"{2 ** (-quarters / 4):.2g}") for quarters in range(34, 51)]
 INDEXES = {
     "HNSW32": "efSearch",
     "HNSW32,SQ8": "efSearch",
@@ -102,7 +102,7 @@ def main() -> None:
     with Worker(
         python_of("faiss"), "benchmarks.rivals.faiss_indexes:Indexes", str(vectors_folder(case))
     ) as worker:
-        ladders = {OURS: [ours(f"ε={e:g}", at_epsilon(compiled, e), case) for e in EPSILONS if e < 0.02]}
+        ladders = {OURS: [ours(f"ε={e:g}", at_epsilon(compiled, e), case) for e in EPSILONS]}
         for kind, knob in INDEXES.items():
             ladders[f"FAISS {kind}"] = [theirs(worker, kind, f"{knob}={step}", case) for step in _STEPS]
         chosen = {("None", FLAT): flat, ("None", "FAISS Flat"): theirs(worker, "Flat", "", case)}

@@ -81,27 +81,35 @@ def largest(values: np.ndarray) -> np.float32:
 
 
 @compiled
+def _offer(heap: np.ndarray, values: np.ndarray, floor: np.float32) -> None:
+    """The heap keeps the largest values so far, with the least of them on top. None below `floor` counts."""
+    for value in values:
+        if value < floor or value <= heap[0]:
+            continue
+        node, child = 0, 1
+        while child < len(heap):
+            if child + 1 < len(heap) and heap[child + 1] < heap[child]:
+                child += 1
+            if heap[child] >= value:
+                break
+            heap[node] = heap[child]
+            node, child = child, 2 * child + 1
+        heap[node] = value
+
+
+@compiled
 def best_positions(values: np.ndarray, count: int) -> np.ndarray:
     """Where the `count` largest values are, in order of position. Earlier ones win ties."""
-    heap = np.full(count, NOTHING, np.float32)  # the largest so far, with the least of them on top
-    cut = NOTHING
     peaks = np.empty((len(values) + BLOCK - 1) // BLOCK, np.float32)
     for block in range(len(peaks)):
         peaks[block] = largest(values[block * BLOCK : (block + 1) * BLOCK])
+    heap = np.full(count, NOTHING, np.float32)
+    _offer(heap, peaks, NOTHING)
+    floor, heap[:] = heap[0], NOTHING  # `count` values reach it, so few blocks are left to read
     for block in range(len(peaks)):
-        for value in values[block * BLOCK : (block + 1) * BLOCK if peaks[block] > cut else 0]:
-            if value <= cut:
-                continue
-            node, child = 0, 1
-            while child < count:
-                if child + 1 < count and heap[child + 1] < heap[child]:
-                    child += 1
-                if heap[child] >= value:
-                    break
-                heap[node] = heap[child]
-                node, child = child, 2 * child + 1
-            heap[node] = value
-            cut = heap[0]
+        if peaks[block] >= floor:
+            _offer(heap, values[block * BLOCK : (block + 1) * BLOCK], floor)
+    cut = heap[0]
     ties = 0
     for value in heap:
         ties += int(value == cut and cut > NOTHING)
