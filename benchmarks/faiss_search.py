@@ -24,7 +24,7 @@ LOSSES = (0.009, 0.005)
 TIMED_ROWS = 1_000
 OURS, FLAT = "Shortlist, compiled", "Flat, ONNX Runtime"
 _STEPS = (8, 12, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 128, 160, 192, 256)
-EPSILONS = [float(f"{2 ** (-quarters / 4):.2g}") for quarters in range(34, 51)]
+EPSILONS = [float(f"{2 ** (-quarters / 4):.2g}") for quarters in range(34, 55)]
 INDEXES = {
     "HNSW32": "efSearch",
     "HNSW32,SQ8": "efSearch",
@@ -129,7 +129,7 @@ def main() -> None:
             for (loss, name), setting in chosen.items()
         ]
         publish_table("faiss", rows)
-        drawn = {(name, step.name): step for name, ladder in ladders.items() for step in ladder[:14:3]}
+        drawn = {(name, step.name): step for name, ladder in ladders.items() for step in ladder[:-2:3]}
         seconds = in_turns({key: step.timer for key, step in drawn.items()}, rounds=3)
         curves: dict[str, list[tuple[float, float]]] = {name: [] for name in ladders}
         for (name, setting), step in drawn.items():

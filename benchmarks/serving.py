@@ -28,14 +28,15 @@ Rank = Callable[[str], object]
 
 
 def load(rank: Rank, texts: Sequence[str], callers: int, seconds: float) -> list[float]:
-    """Requests a second, and p50 and p99 in milliseconds. Any failed request ends the benchmark."""
+    """Requests a second, p50 and p99 in ms, and this process's share of a CPU. A failure ends the run."""
     figures = closed_loop(rank, texts, callers, seconds, failures=()).figures()
-    return [figures[name] for name in ("rows_per_s", "p50_ms", "p99_ms")]
+    return [figures[name] for name in ("rows_per_s", "p50_ms", "p99_ms", "cpus_used")]
 
 
 def described(rounds: np.ndarray) -> dict[str, str]:
-    rate, p50, p99 = np.median(rounds, axis=0)
-    return {"Requests a second": f"{rate:,.0f}", "p50, ms": f"{p50:.1f}", "p99, ms": f"{p99:.1f}"}
+    rate, p50, p99, *busy = np.median(rounds, axis=0)
+    figures = {"Requests a second": f"{rate:,.0f}", "p50, ms": f"{p50:.1f}", "p99, ms": f"{p99:.1f}"}
+    return figures | {"Generator's CPU": f"{share:.0%}" for share in busy}
 
 
 def compare(data: Path, name: str, device: str) -> None:

@@ -5,8 +5,7 @@ import torch
 from torch import Tensor
 
 from shortlist_trainer.encoders.identity import IdentityEncoder
-from shortlist_trainer.heads import FlatHead
-from shortlist_trainer.mining import centroid_tree
+from shortlist_trainer.heads import FlatHead, TreeHead
 from shortlist_trainer.model import Holdout, TrainedModel
 from shortlist_trainer.tree import Tree
 
@@ -29,7 +28,7 @@ def synthetic_model(label_count: int, dimension: int) -> TrainedModel:
         centres = level.normal_().view(-1, ARITY, dimension).add_(centres[:, None]).view(size, dimension)
     flat.output.bias.zero_()
     flat.constrain()
-    head = centroid_tree(flat, tree, np.arange(label_count))
+    head = TreeHead.over(flat, tree, np.arange(label_count), routing_width=0).eval()
     head.rescore, head.epsilon = True, EPSILON
 
     encoder, holdouts = IdentityEncoder(dimension), []

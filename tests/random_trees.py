@@ -18,9 +18,10 @@ def tree_heads(draw, rescore=False):
     generator = np.random.default_rng(draw(st.integers(0, 10**6)))
     arity, depth, labels = draw(st.integers(1, 6)), draw(st.integers(1, 4)), draw(st.integers(2, 70))
     paths = [tuple(generator.integers(arity, size=generator.integers(depth + 1))) for _ in range(labels)]
-    head = TreeHead.over(FlatHead(WIDTH, labels, hidden=0), *Tree.from_paths(paths), routing_width=5).eval()
+    routing_width = draw(st.sampled_from([5, 0]))
+    head = TreeHead.over(FlatHead(WIDTH, labels, hidden=0), *Tree.from_paths(paths), routing_width).eval()
     spread, density = draw(st.sampled_from([1, 3])), draw(st.sampled_from([0.15, 1]))
-    for layer in (head.routing, *head.routers, head.output):
+    for layer in filter(None, (head.routing, *head.routers, head.output)):
         for weights in layer.parameters():
             halves = generator.integers(-spread, spread + 1, weights.shape) * (
                 generator.random(weights.shape) < density
@@ -36,7 +37,7 @@ def sibling_logits(head, values):
     def through(layer, inputs):
         return layer.weight.detach().double().numpy() @ inputs + layer.bias.detach().double().numpy()
 
-    routing = np.maximum(through(head.routing, values), 0)
+    routing = np.maximum(through(head.routing, values), 0) if head.routing else values
     return [*(through(layer, routing) for layer in head.routers), through(head.output, values)]
 
 

@@ -66,6 +66,8 @@ class TreeGraph:
         )
 
     def _routing(self) -> ir.Value:
+        if self.head.routing is None:
+            return self.request.features
         return self.build.op.Relu(linear(self.build, self.request.features, self.head.routing, "routing"))
 
     def _descend(

@@ -70,12 +70,18 @@ def test_mining_finds_the_best_wrong_labels():
     assert (candidates == rivals).any(1).float().mean() > 0.95
 
 
-def test_many_labels_get_all_three_stages_and_a_tree_as_good_as_flat_scoring(tmp_path, capsys):
+@pytest.mark.parametrize("linear", [False, True])
+def test_many_labels_get_all_three_stages_and_a_tree_as_good_as_flat_scoring(
+    linear, tmp_path, capsys, monkeypatch
+):
+    if linear:
+        monkeypatch.setattr("shortlist_trainer.tree_training.FEWEST_FOR_LINEAR_ROUTERS", LABELS)
     vectors, labels = items(3, seed=1)
     shortlist.train(vectors, labels.tolist(), out=tmp_path / "model", m=2, epochs=1)
     log = capsys.readouterr().err
     assert all(step in log for step in ("sampled negatives", "Stage 1", "Stage 2", "Stage 3", "Head: tree"))
-    assert Manifest.read(tmp_path / "model").head["epsilon"] > 0
+    head = Manifest.read(tmp_path / "model").head
+    assert head["epsilon"] > 0 and (head["routing_width"] == 0) == linear
     vectors, labels = (part[::5] for part in items(1, seed=2))
     top5 = {}
     for engine in ("compiled", "flat"):

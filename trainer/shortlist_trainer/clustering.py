@@ -11,8 +11,8 @@ ROUNDS = 12
 SLACK = 1.25
 """A group may be this much larger than the mean. Equal sizes would tear natural groups apart."""
 LABELS_PER_GROUP = 100
-WIDEST = 1280
-"""The most children that a node gets by default."""
+MOST_UNDER_ONE_LEVEL = 128_000
+"""By default, more labels than this get a level between the root and their groups."""
 SIMILARITIES_AT_A_TIME = 1 << 22
 
 Path = tuple[int, ...]
@@ -46,7 +46,7 @@ def _fan_out(count: int, arity: int | None, group_size: int) -> tuple[int, int]:
     """How many groups to make of `count` labels, and the most that one may hold."""
     if arity is None:
         groups = math.ceil(count / group_size)
-        groups, room = groups if groups <= WIDEST else math.ceil(math.sqrt(groups)), count
+        groups, room = groups if count <= MOST_UNDER_ONE_LEVEL else math.ceil(math.sqrt(groups)), count
     else:
         room = arity  # what a subtree can hold without making the tree deeper
         while room * arity < count:

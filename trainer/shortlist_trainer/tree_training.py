@@ -6,6 +6,8 @@ import numpy as np
 import torch
 
 from shortlist_core.progress import note, progress_bar
+from shortlist_trainer.clustering import MOST_UNDER_ONE_LEVEL, cluster_paths
+from shortlist_trainer.config import TrainConfig
 from shortlist_trainer.heads import FlatHead, TreeHead
 from shortlist_trainer.loop import Labelled, Schedule, fit_head
 from shortlist_trainer.losses import Targets
@@ -20,6 +22,8 @@ MOST_OPENED_SHARE = 0.5
 ROUTING_WIDTH = 512
 ROUTER_WEIGHTS = 1 << 24
 """A tree with very many inner nodes gets a narrower routing layer, to stay near this size."""
+FEWEST_FOR_LINEAR_ROUTERS = 25_000
+SMALL_GROUP = 50
 
 
 def grow_tree(
@@ -33,13 +37,17 @@ def grow_tree(
         note(f"Head: flat, because up to {MOST_FLAT_LABELS:,} labels a tree is hardly faster")
         return None
     seed_stage(config.seed, 4)
-    tree, order = build_tree(flat.output.weight, config.tree or "clusters", config.arity, taxonomy)
+    if linear := _suits_linear_routers(config, label_count):
+        tree, order = Tree.from_paths(cluster_paths(flat.output.weight.detach(), None, SMALL_GROUP))
+    else:
+        tree, order = build_tree(flat.output.weight, config.tree or "clusters", config.arity, taxonomy)
     note(f"Label tree: levels of {', '.join(f'{size:,}' for size in tree.sizes)} nodes")
     new_ids = torch.from_numpy(np.argsort(order))
     valid = Labelled(stages.valid.features, new_ids[stages.valid.labels])
     targets = stages.targets(config.objective)
     targets = Targets(new_ids[targets.positives], targets.probabilities)
-    head = _trained_routers(TreeHead.over(flat, tree, order, _routing_width(tree)), stages, targets, valid)
+    untrained = TreeHead.over(flat, tree, order, 0 if linear else _routing_width(tree))
+    head = _trained_routers(untrained, stages, targets, valid)
 
     setting = tune(head, valid, flat_top5, config.rescore)
     inner = 1 + sum(tree.sizes[:-1])
@@ -53,6 +61,15 @@ def grow_tree(
         return None
     note(f"Head: tree; {facts}")
     return head, order
+
+
+def _suits_linear_routers(config: TrainConfig, label_count: int) -> bool:
+    """A search's time is the bytes that it reads. Twice the groups without a hidden layer read 40% fewer.
+
+    That needs small, tight clusters under the root, and rescoring to make up for the rougher routers.
+    """
+    plain = config.tree != "code" and not (config.arity or config.taxonomy) and config.rescore is not False
+    return plain and FEWEST_FOR_LINEAR_ROUTERS <= label_count <= MOST_UNDER_ONE_LEVEL
 
 
 def _routing_width(tree: Tree) -> int:
@@ -70,6 +87,8 @@ def router_schedule(stages: Stages) -> Schedule:
 
 def _trained_routers(head: TreeHead, stages: Stages, targets: Targets, valid: Labelled) -> TreeHead:
     schedule, loss = router_schedule(stages), stages.config.objective
+    if head.routing is None:  # they start close to their goal
+        schedule = replace(schedule, learning_rate=schedule.learning_rate / 3)
     rows = torch.arange(len(stages.train.labels))
     with progress_bar(f"Stage 3: routers with {loss.name}", schedule.epochs) as advance:
         return fit_head(head, stages.train.features, targets, rows, loss, schedule, valid, advance)

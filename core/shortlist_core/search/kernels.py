@@ -38,6 +38,8 @@ def score_span(
 
 @compiled
 def through_trunk(trunk: Layer, features: np.ndarray, following: Layer) -> Operand:
+    if not len(trunk.biases):
+        return as_operand(features, following.weights)
     hidden = np.empty(len(trunk.biases), np.float32)
     score_rows(trunk, 0, as_operand(features, trunk.weights), hidden)
     for i in range(len(hidden)):

@@ -36,7 +36,7 @@ class SearchTree(NamedTuple):
 
     first_child: np.ndarray  # [inner nodes + 1]
     label_range: np.ndarray  # [inner nodes, 2]: the range of labels under each
-    router_trunk: Layer
+    router_trunk: Layer  # no rows if the routers are linear
     routers: Layer  # one row per inner node; the root's is unused
     labels: Layer
 

@@ -51,19 +51,28 @@ class TreeHead(Head):
         self.rescore, self.epsilon, self.node_budget = rescore, epsilon, node_budget
         self.trunk = Trunk(dimension, hidden, dropout)
         self.output = nn.Linear(self.trunk.width, label_count)
-        self.routing = nn.Linear(self.trunk.width, routing_width)
-        self.routers = nn.ModuleList(nn.Linear(routing_width, size) for size in level_sizes[:-1])
+        self.routing = nn.Linear(self.trunk.width, routing_width) if routing_width else None
+        width = routing_width or self.trunk.width
+        self.routers = nn.ModuleList(nn.Linear(width, size) for size in level_sizes[:-1])
         self.register_buffer("child_counts", torch.zeros(1 + sum(level_sizes[:-1]), dtype=torch.long))
 
     @classmethod
     def over(cls, flat: FlatHead, tree: Tree, order: np.ndarray, routing_width: int) -> Self:
-        """Untrained routers over frozen label weights. Label i of the tree is label order[i] of `flat`."""
+        """Untrained routers over frozen label weights. Label i of the tree is label order[i] of `flat`.
+
+        With a `routing_width` of 0 the routers are linear, and start at the mean direction of their labels.
+        """
         head = cls(**flat.settings(), level_sizes=tree.sizes, routing_width=routing_width)
         head.trunk = copy.deepcopy(flat.trunk).requires_grad_(False)
         head.output.requires_grad_(False)
         torch.index_select(flat.output.weight.detach(), 0, torch.from_numpy(order), out=head.output.weight)
         head.output.bias.copy_(flat.output.bias.detach()[order])
         head.get_buffer("child_counts").copy_(torch.from_numpy(np.concatenate(tree.child_counts)))
+        for level in range(0 if routing_width else tree.depth - 1):
+            sums = torch.zeros(tree.sizes[level], head.trunk.width)
+            sums.index_add_(0, torch.from_numpy(tree.ancestors[level]), head.output.weight)
+            head.layer(level).weight.data.copy_(nn.functional.normalize(sums))
+            head.layer(level).bias.data.zero_()
         return head
 
     @cached_property
@@ -72,8 +81,11 @@ class TreeHead(Head):
         return Tree([counts.numpy() for counts in levels])
 
     def layer(self, level: int) -> nn.Linear:
-        """The last level reads the trunk's output, and the others relu(routing) of it."""
+        """The last level reads the trunk's output, and the others `routed` of it."""
         return [*self.routers, self.output][level]
+
+    def routed(self, values: Tensor) -> Tensor:
+        return values if self.routing is None else self.routing(values).relu()
 
     def forward(self, features: Tensor, targets: Targets) -> tuple[Tensor, Targets]:
         """log Q of the positives, and in one more column the log of all other labels' Q together."""
@@ -95,7 +107,7 @@ class TreeHead(Head):
 
     def _steps(self, features: Tensor, labels: Tensor) -> Iterator[Step]:
         values = self.trunk(features)
-        routing, tree = self.routing(values).relu(), self.tree
+        routing, tree = self.routed(values), self.tree
         parents = labels.new_zeros(len(labels), 1)
         for level, (children, padding) in enumerate(self._children):
             if level == 0:
@@ -120,7 +132,7 @@ class TreeHead(Head):
         values = self.trunk(features)
         if self.rescore:
             return self.output(values).log_softmax(1)
-        routing, log_q = self.routing(values).relu(), features.new_zeros(len(features), 1)
+        routing, log_q = self.routed(values), features.new_zeros(len(features), 1)
         for level, (children, padding) in enumerate(self._children):
             logits = self.layer(level)(values if level == self.tree.depth - 1 else routing)
             log_q = ((logits[:, children] + padding).log_softmax(2) + log_q[:, :, None])[:, padding == 0]
@@ -148,11 +160,12 @@ class TreeHead(Head):
             weights, biases = (part.detach().numpy() for part in joined)
             return Layer.pack(weights, biases, int8)
 
-        root = torch.zeros(1, self.routing.out_features), torch.zeros(1)
+        root = torch.zeros(1, self.layer(0).in_features), torch.zeros(1)
+        nothing = torch.zeros(0, self.trunk.width), torch.zeros(0)
         routers = [(layer.weight, layer.bias) for layer in map(self.layer, range(self.tree.depth - 1))]
         return SearchTree.of(
             self.tree.child_counts,
-            packed((self.routing.weight, self.routing.bias)),
+            packed(nothing if self.routing is None else (self.routing.weight, self.routing.bias)),
             packed(root, *routers),
             packed((self.output.weight, self.output.bias)),
         )
@@ -172,7 +185,7 @@ class TreeHead(Head):
             **self.trunk.settings(),
             "label_count": self.label_count,
             "level_sizes": self.level_sizes,
-            "routing_width": self.routing.out_features,
+            "routing_width": 0 if self.routing is None else self.routing.out_features,
             "rescore": self.rescore,
             "epsilon": self.epsilon,
             "node_budget": self.node_budget,
