@@ -36,7 +36,7 @@ def load(rank: Rank, texts: Sequence[str], callers: int, seconds: float) -> list
 def described(rounds: np.ndarray) -> dict[str, str]:
     rate, p50, p99, *busy = np.median(rounds, axis=0)
     figures = {"Requests a second": f"{rate:,.0f}", "p50, ms": f"{p50:.1f}", "p99, ms": f"{p99:.1f}"}
-    return figures | {"Generator's CPU": f"{share:.0%}" for share in busy}
+    return figures | ({"Generator's CPU": f"{busy[0]:.0%}"} if busy else {})
 
 
 def compare(data: Path, name: str, device: str) -> None:
