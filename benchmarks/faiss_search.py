@@ -3,7 +3,7 @@
 import shutil
 from bisect import bisect_left
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from benchmarks.environments import python_of
 from benchmarks.publishing import microseconds, percent, publish_plot, publish_table
 from benchmarks.rivals.worker import Worker
 from benchmarks.timing import batches_of, in_turns, mean_time, speed_ratio, timed_calls
-from benchmarks.tree_cases import K, Rows, Search, TreeCase, at_epsilon, tree_case
+from benchmarks.tree_cases import K, Search, TreeCase, at_epsilon, tree_case
 from shortlist.plotting import PERCENT, logarithmic, rendered, styled_figure
 from shortlist_core.manifest import MANIFEST
 
@@ -41,22 +41,28 @@ class Setting(NamedTuple):
 
 
 def ours(name: str, search: Search, case: TreeCase) -> Setting:
-    batches = batches_of(case.test.values[:TIMED_ROWS], 1)
-    return Setting(
-        name, cache(lambda split: getattr(case, split).hits(search)[1]), partial(timed_calls, search, batches)
-    )
+    def times(split: str) -> list[float]:
+        return timed_calls(search, batches_of(getattr(case, split).values[:TIMED_ROWS], 1))
+
+    return _setting(name, lambda split: getattr(case, split).hits(search)[1], times)
 
 
 def theirs(worker: Worker, kind: str, setting: str, case: TreeCase) -> Setting:
     def top5(split: str) -> float:
-        rows: Rows = getattr(case, split)
-        return float(
-            (np.array(worker.call("best", kind, setting, f"{split}.npy")) == rows.labels[:, None])
-            .any(1)
-            .mean()
-        )
+        found = np.array(worker.call("best", kind, setting, f"{split}.npy"))
+        return float((found == getattr(case, split).labels[:, None]).any(1).mean())
 
-    return Setting(setting, cache(top5), partial(worker.call, "time", kind, setting, "test.npy", TIMED_ROWS))
+    return _setting(
+        setting, top5, lambda split: worker.call("time", kind, setting, f"{split}.npy", TIMED_ROWS)
+    )
+
+
+def _setting(name: str, top5: Callable[[str], float], times: Callable[[str], list[float]]) -> Setting:
+    def timer() -> list[float]:
+        times("validation")  # other rows first, so that the cache is as a running service would have it
+        return times("test")
+
+    return Setting(name, cache(top5), timer)
 
 
 def vectors_folder(case: TreeCase) -> Path:
