@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from shortlist_core.data.examples import Examples
@@ -16,12 +15,13 @@ from shortlist_trainer.confidence.familiarity import ENOUGH_ROWS, Familiarity, m
 from shortlist_trainer.config import TrainConfig
 from shortlist_trainer.dataset import Prepared, Split, split_examples
 from shortlist_trainer.encoders import create_encoder
+from shortlist_trainer.encoders.base import Encoder
 from shortlist_trainer.finetuning.recipes import with_preset
 from shortlist_trainer.finetuning.tuner import FineTuner
 from shortlist_trainer.heads import FlatHead
 from shortlist_trainer.heads.kinds import chosen_head
 from shortlist_trainer.labels.closed_form import fit_closed_form, suits_closed_form
-from shortlist_trainer.labels.likeness import borrowed
+from shortlist_trainer.labels.placing import place_by_likeness, turn_toward_texts
 from shortlist_trainer.labels.texts import with_label_texts
 from shortlist_trainer.model import TrainedModel
 from shortlist_trainer.runs.devices import placed
@@ -42,6 +42,8 @@ def fit(examples: Examples, valid: Examples | None, config: TrainConfig, run: Ru
         return fit_closed_form(examples, head_kind, taxonomy, config, run)
     split = with_label_texts(split_examples(with_fields(examples), valid, config), config.label_names)
     encoder = create_encoder(config, split.train)
+    if len(encoder.towers) > 1:
+        encoder = Encoder(encoder.towers[0].for_a_join(split.train), *encoder.towers[1:])
     if config.loss is None and encoder.trains_head:  # TkLR's ensemble would only echo what it has memorised
         config = replace(config, loss="ce")
     config.warn_of_idle_settings()
@@ -56,23 +58,15 @@ def fit(examples: Examples, valid: Examples | None, config: TrainConfig, run: Ru
     if isinstance(stages, JoinedStages) and not (config.encoder or config.cascade):
         stages, flat = stages.paying(flat)
     stages.prune(flat, split.valid.inputs)
-    _place_labels_without_rows(flat, split.train)
+    place_by_likeness(flat, split.train)
     flat, curve = stages.calibrate(flat), None
+    turn_toward_texts(flat, stages.encoder, split.train, stages.valid)
     known = Familiarity(stages.encoder.towers[0].lexicon(split.train))
     if isinstance(stages, JoinedStages) and config.cascade:
         flat, curve = _gated(stages, flat, known, split)
     grown = stages.grow(head_kind, flat, targets)
     record = replace((tuner or stages).record(flat, grown), cascade=curve)
     return TrainedModel.of(stages.encoder, grown, split, record, _familiarity(stages, flat, known, split))
-
-
-@torch.no_grad()
-def _place_labels_without_rows(flat: FlatHead, train: Examples) -> None:
-    """Where the inputs are no texts, such a label takes after those whose texts are like its own."""
-    counts, (weights, biases) = train.targets.counts(len(train.catalog)), flat.output.parameters()
-    if train.kind != "history" and len(new := np.flatnonzero(counts == 0)):
-        old = np.flatnonzero(counts)
-        weights[new], biases[new] = borrowed(train.catalog, new, old, weights[old], biases[old])
 
 
 def _gated(

@@ -57,6 +57,17 @@ def test_recurring_words_and_few_labels_choose_the_recipe(pairs):
     assert recipe(texts * 7, [str(row) for row in range(7 * len(texts))]) == "spelling"
 
 
+def test_a_join_takes_the_wording_recipe_for_phrases_of_one_label(pairs):
+    def recipe(texts, labels):
+        examples = read_examples(texts, labels)
+        return NgramTower.create("ngram", examples, TrainConfig()).for_a_join(examples).settings.recipe
+
+    texts, labels = map(list, zip(*pairs, strict=True))
+    assert recipe(texts, labels) == "wording"
+    assert recipe([f"{text} " * 20 for text in texts], labels) == "margins"
+    assert recipe(texts, [[label, "all"] for label in labels]) == "margins"
+
+
 @pytest.fixture(scope="module")
 def flat_model(pairs, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ngrams") / "flat"

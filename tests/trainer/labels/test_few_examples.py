@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import shortlist
@@ -10,8 +11,9 @@ from shortlist import InputError, Ranker
 from shortlist_core.data.examples import read_examples
 from shortlist_core.format.manifest import Manifest
 from shortlist_trainer.config import TrainConfig
-from shortlist_trainer.dataset import split_examples
+from shortlist_trainer.dataset import Split, split_examples
 from shortlist_trainer.labels.likeness import name_as_text
+from shortlist_trainer.labels.texts import with_label_texts
 from tests.target_fixtures import QUICK, TOPICS, tagged_rows
 
 
@@ -74,3 +76,38 @@ def test_a_label_without_examples_ranks_beside_those_with_many(head, tmp_path):
     assert Manifest.read(tmp_path / "m").head.kind == head
     assert ranker.rank("striped horses").labels[0] == "zebras"
     assert ranker.rank(f"about {TOPICS[3]} again").labels[0] == TOPICS[3]
+
+
+def packages(count):
+    """Each needs the core, and the library that its text names. Every one is a label too."""
+    generator = np.random.default_rng(0)
+    names = ["".join(generator.choice(list("bdfgklmnprstvz"), 7)) for _ in range(count)]
+    needs = names[1:] + names[:1]
+    texts = [f"{name}: a tool for {need}" for name, need in zip(names, needs, strict=True)]
+    rows = pd.DataFrame({"text": texts, "labels": [["core", need] for need in needs], "name": names})
+    return rows, {"id": names, "text": texts}
+
+
+@pytest.mark.parametrize("head", ["flat", "tree"])
+def test_a_text_is_no_example_of_its_label_where_the_rows_say_so(head, tmp_path):
+    rows, catalog = packages(600)
+    new, seen = rows[::6], rows.drop(rows.index[::6])
+    settings = QUICK | {"head": head, "valid_fraction": 0.3, "epochs": 40}
+
+    shortlist.train(seen[["text", "labels"]], catalog=catalog, out=tmp_path / "m", **settings)
+
+    lists = [own.labels for own in Ranker.load(tmp_path / "m").rank_many(new["text"].tolist(), 10)]
+    assert np.mean([own[0] == "core" for own in lists]) > 0.95
+    assert np.mean([true[1] in own for true, own in zip(new["labels"], lists, strict=True)]) > 0.5
+
+
+def test_texts_stay_examples_where_the_rows_agree_or_the_user_insists():
+    rows, catalog = packages(60)
+
+    def text_rows(column, use_names):
+        examples = read_examples(rows["text"].tolist(), rows[column].tolist())
+        texts = dict(zip(catalog["id"], catalog["text"], strict=True))
+        examples = replace(examples, catalog=replace(examples.catalog, texts=texts))
+        return with_label_texts(Split(examples, examples, examples), use_names).train.described
+
+    assert (text_rows("labels", None), text_rows("labels", True), text_rows("name", None)) == (0, 61, 60)

@@ -76,6 +76,10 @@ class Tower(nn.Module):
         """A new tower for these training examples."""
         raise NotImplementedError
 
+    def for_a_join(self, examples: Examples) -> Self:
+        """The form of this new tower that does best beside a pretrained one."""
+        return self
+
     def learn(self, rows: Sequence[Any], examples: Examples, config: TrainConfig) -> Learned:
         """Train a tower that `learns` from the labels. It is frozen afterwards."""
         return Learned()

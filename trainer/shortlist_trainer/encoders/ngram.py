@@ -127,6 +127,14 @@ class NgramTower(Tower):
         dimension = len(examples.catalog) + 1 if chosen == "margins" else recipe.dimension
         return cls(TowerSettings(name, name, dimension=dimension, recipe=chosen), preprocessor)
 
+    def for_a_join(self, examples: Examples) -> Self:
+        """For phrases it takes the wording recipe, whose table can say more than a score for each label."""
+        phrases = examples.kind == "text" and not (examples.targets.multilabel or self._own.settings.damped)
+        if self.settings.recipe != "margins" or not phrases:
+            return self
+        settings = replace(self.settings, recipe="wording", dimension=RECIPES["wording"].dimension)
+        return type(self)(settings, self._own)
+
     @property
     def _own(self) -> NgramPreprocessor:
         return cast(NgramPreprocessor, self.preprocessor)

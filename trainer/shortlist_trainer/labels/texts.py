@@ -1,4 +1,4 @@
-"""A label's text as one more example of it."""
+"""A label's text as one more example of it, unless the rows say that it is none."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,6 +20,7 @@ MIN_WORDY_SHARE = 0.8
 JUDGED_LABELS, JUDGED_ROWS = 1_000, 5_000
 MIN_GAIN = 0.003
 """In the reciprocal rank, for the labels' names to be used."""
+SEARCHED_ROWS, MIN_ECHOES = 20_000, 10
 
 
 def reads_like_words(names: Sequence[str]) -> bool:
@@ -64,9 +65,15 @@ def described_labels(examples: Examples) -> np.ndarray:
 
 def with_label_texts(split: Split, use_names: bool | None) -> Split:
     train = split.train
-    if text_field(train.kind, train.fields) is None:
+    if (field := text_field(train.kind, train.fields)) is None:
         if use_names:
             raise InputError(f"label_names makes examples of texts, but {train.source} holds no text")
+        return split
+    if not use_names and _rows_deny_texts(train, field):
+        note(
+            "The labels' texts do not count as examples, because most rows that have a label's text "
+            "do not have that label; --label-names makes them count"
+        )
         return split
     described = described_labels(train)
     if use_names is None and train.kind == "text" and not (described.all() or train.targets.multilabel):
@@ -76,6 +83,21 @@ def with_label_texts(split: Split, use_names: bool | None) -> Split:
                 "The labels' names count as examples, which helps on validation; --no-label-names forbids it"
             )
     return split._replace(train=with_text_rows(train, np.flatnonzero(described | bool(use_names))))
+
+
+def _rows_deny_texts(train: Examples, field: str) -> bool:
+    """As where inputs and labels are things of one kind: no package depends on itself."""
+    rows = {
+        str(value.get(field) if field else value).casefold(): row
+        for row in range(0, len(train), 1 + len(train) // SEARCHED_ROWS)
+        for value in [train.inputs[row]]
+    }
+    agrees, targets, ids = dict[int, bool](), train.targets, train.catalog.ids
+    for name, text in train.catalog.texts.items():
+        if (row := rows.get(text.casefold())) is not None and name in ids:
+            own = targets.ids[targets.offsets[row] : targets.offsets[row + 1]]
+            agrees[row] = agrees.get(row, False) or ids[name] in own
+    return len(agrees) >= MIN_ECHOES and 2 * sum(agrees.values()) < len(agrees)
 
 
 def _names_help(train: Examples, valid: Examples) -> bool:
