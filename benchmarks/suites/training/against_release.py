@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import typer
 
 from benchmarks.harness.models import CACHED, ROOT, WORK, frame, top1_and_top5, trained_on
@@ -26,32 +27,42 @@ def release_path() -> str:
     return os.pathsep.join(str(folder / package) for package in PACKAGES)
 
 
+def measured(data: Path, encoder: str, seed: int, variables: dict[str, str]) -> list[float]:
+    """CPU seconds, MB, top-1 and top-5."""
+    train, flags = frame(data, NAME), ("--encoder", encoder, "--threads", "1", "--seed", str(seed))
+    if variables is CACHED:
+        trained_on(train.sample(frac=1 - NEW_SHARE, random_state=0), "timed", *flags, **CACHED)
+    elif encoder == "ngram" and not seed:  # compiles each one's kernels, which happens once on a machine
+        trained_on(train[::10], "timed", *flags, **variables)
+    shutil.rmtree(WORK / "timed", ignore_errors=True)
+    folder, cost = trained_on(train, "timed", *flags, **variables)
+    size = sum(path.stat().st_size for path in folder.rglob("*")) / 1e6
+    return [cost["cpu_seconds"], size, *top1_and_top5(folder, frame(data, NAME, "test"))]
+
+
 def main(data: Path) -> None:
-    train, test, rows = frame(data, NAME), frame(data, NAME, "test"), []
     shutil.rmtree(CACHED["SHORTLIST_CACHE"], ignore_errors=True)
-    for title, encoder in {"`ngram`": "ngram", "MiniLM": DEFAULT_TEXT_ENCODER}.items():
-        flags, seconds = ("--encoder", encoder, "--threads", "1"), []
-        runs = {"First release": {"PYTHONPATH": release_path(), "PYTHONSAFEPATH": "1"}, "Now": {}}
-        for code, variables in (
-            runs | ({} if encoder == "ngram" else {"Now, again with 5% new rows": CACHED})
-        ).items():
-            if encoder == "ngram":  # compiles each one's kernels, which happens once on a machine
-                trained_on(train[::10], "timed", *flags, **variables)
-            elif variables is CACHED:
-                trained_on(train.sample(frac=1 - NEW_SHARE, random_state=0), "timed", *flags, **CACHED)
-            shutil.rmtree(WORK / "timed", ignore_errors=True)
-            folder, cost = trained_on(train, "timed", *flags, **variables)
-            seconds.append(cost["cpu_seconds"])
-            rows.append(
-                {
-                    "Encoder": title,
-                    "Code": code,
-                    "CPU s": f"{seconds[-1]:.1f}",
-                    "Share": f"{seconds[-1] / seconds[0]:.2f}",
-                    "Whole folder, MB": f"{sum(path.stat().st_size for path in folder.rglob('*')) / 1e6:.1f}",
-                    "Top-1 / top-5 %": pair(top1_and_top5(folder, test)),
-                }
-            )
+    runs = {"First release": {"PYTHONPATH": release_path(), "PYTHONSAFEPATH": "1"}, "Now": {}}
+    rows = []
+    for title, encoder, seeds, own in (
+        ("`ngram`", "ngram", 3, runs),
+        ("MiniLM", DEFAULT_TEXT_ENCODER, 1, runs | {"Now, again with 5% new rows": CACHED}),
+    ):
+        means = np.mean(
+            [[measured(data, encoder, seed, run) for run in own.values()] for seed in range(seeds)], 0
+        )
+        rows += [
+            {
+                "Encoder": title,
+                "Code": code,
+                "Seeds": seeds,
+                "CPU s": f"{seconds:.1f}",
+                "Share": f"{seconds / means[0, 0]:.2f}",
+                "Whole folder, MB": f"{size:.1f}",
+                "Top-1 / top-5 %": pair(accuracy),
+            }
+            for code, (seconds, size, *accuracy) in zip(own, means, strict=True)
+        ]
     publish_table("against-release", rows)
 
 
