@@ -18,6 +18,7 @@ from shortlist_trainer.encoders.ngram import NgramTower
 from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.fitting import seed_stage
 from shortlist_trainer.labels.likeness import name_as_text
+from shortlist_trainer.tklr.relabelling import LINEAR_POWER
 from shortlist_trainer.tklr.stages import Stages
 
 SOFTER = 2.0
@@ -53,6 +54,10 @@ class Teachers:
     def all_votes(self) -> Tensor:
         """The mean over the base classifiers, most of which trained on the row."""
         return self._votes()[0]
+
+    def squared(self) -> Tensor:
+        """The trainer's."""
+        return self.all_votes() ** LINEAR_POWER
 
     def softer(self) -> Tensor:
         return (self.all_votes().log() / SOFTER).softmax(1)
@@ -103,6 +108,7 @@ class Teachers:
 
 
 TEACHERS: dict[str, Callable[[Teachers], Tensor]] = {
+    "squared": Teachers.squared,
     "all votes": Teachers.all_votes,
     "whole heads": Teachers.whole_heads,
     "softer": Teachers.softer,

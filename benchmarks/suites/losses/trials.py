@@ -105,7 +105,7 @@ class Trial:
     """The data set's folder."""
     work: Path = WORK
     config: TrainConfig = field(default_factory=TrainConfig)
-    teacher: str = "all votes"
+    teacher: str = "squared"
 
     def at(self, **changes: Any) -> Self:
         return replace(self, config=replace(self.config, **changes))

@@ -5,8 +5,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shortlist_trainer.heads import FlatHead
 from shortlist_trainer.tklr.losses import LOSSES, Targets
-from shortlist_trainer.tklr.relabelling import pseudo_labels
+from shortlist_trainer.tklr.relabelling import Voter, pseudo_labels, vote
 
 
 def double_sum(name, scores, positives, probabilities):
@@ -69,6 +70,16 @@ def test_a_worked_example():
     targets = Targets(torch.tensor([[0, 1]]), torch.tensor([[0.6, 0.25]]))
     value = LOSSES["tklr"].function(torch.tensor([[4.0, 2.0, 1.0]]).log(), targets)
     assert value.item() == pytest.approx(math.log(1 + 1 * (1 / 4 + 0.25 / 2) + 2 / 4))
+
+
+def test_the_votes_of_linear_classifiers_are_squared():
+    head = FlatHead.given(torch.zeros(3, 2), torch.tensor([0.5, 0.2, 0.3]).log())
+    features, plain = torch.ones(1, 2), Targets.plain(torch.tensor([0]))
+
+    whole, linear = (vote([Voter(head, features, seen)], plain, 2) for seen in (None, torch.ones(1)))
+
+    assert whole.positives.tolist() == linear.positives.tolist() == [[0, 2]]
+    assert (whole.probabilities[0, 1].item(), linear.probabilities[0, 1].item()) == pytest.approx((0.3, 0.09))
 
 
 def test_positives_are_the_true_label_and_the_most_probable_others():

@@ -16,6 +16,8 @@ from shortlist_trainer.tklr.losses import Targets
 from shortlist_trainer.trees.building import build_tree
 
 ROWS_AT_A_TIME = 1 << 14
+LINEAR_POWER = 2
+"""Of linear voters' probabilities. They underfit, and their doubts at full weight would cost top-1."""
 
 
 def pseudo_labels(probabilities: Tensor, true: Tensor, k: int) -> Targets:
@@ -30,13 +32,14 @@ class Voter(NamedTuple):
 
     head: FlatHead
     features: Tensor  # [training rows, dimension], from its own encoder
-    seen: Tensor | None = None  # [training rows]: whether it trained on each
+    seen: Tensor | None = None  # [training rows]: whether it trained on each, if it is linear
 
 
 @torch.no_grad()
 def vote(voters: list[Voter], plain: Targets, k: int) -> Targets:
     """Each row's positives, by the voters' mean probabilities: among its hard negatives, if it has any."""
     first, negatives = voters[0].head, plain.negatives
+    power = 1 if voters[0].seen is None else LINEAR_POWER
 
     def voted(rows: Tensor, candidates: Tensor | None) -> Tensor:
         if candidates is None:
@@ -50,7 +53,7 @@ def vote(voters: list[Voter], plain: Targets, k: int) -> Targets:
 
     def for_one_label(rows: Tensor) -> Targets:
         if negatives is None:
-            return pseudo_labels(voted(rows, None), plain.positives[rows, 0], k)
+            return pseudo_labels(voted(rows, None) ** power, plain.positives[rows, 0], k)
         candidates = torch.cat([plain.positives[rows], negatives[rows]], 1)
         columns, probabilities, *_ = pseudo_labels(
             voted(rows, candidates), torch.zeros_like(rows), candidates.shape[1]
