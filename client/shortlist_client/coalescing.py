@@ -1,6 +1,7 @@
 """Concurrent `rank` calls share a request, which costs the server more than a small model's ranking does."""
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -17,6 +18,9 @@ from shortlist_core.request.ranking import Result
 
 HOLD_S = 0.002
 """The longest wait for a request in flight. So a slow model still gets many at once, for all its replicas."""
+QUICK_ROW_S = 0.001
+"""About what a request costs Triton. A model that has ranked a row in less gains more from full requests."""
+QUICK_HOLD_S, QUICK_IN_FLIGHT = 0.01, 2
 MAX_SHARED_ROW_BYTES = 16 << 10
 """A larger input is slow enough to hold up the calls beside it."""
 
@@ -42,6 +46,7 @@ class Coalescer:
         self._in_flight = 0
         self._has_room = False
         """A request has ended, and none has taken its place."""
+        self._is_quick = False
 
     def rank(
         self, model: PythonModel, row: bytes, options: Options, deadline: float
@@ -80,7 +85,7 @@ class Coalescer:
     def _lead(self, model: PythonModel, key: object, group: list[_Call]) -> Operation[None]:
         try:
             try:
-                yield Wait(group[0].signal, HOLD_S)
+                yield Wait(group[0].signal, max(HOLD_S, QUICK_HOLD_S * self._is_quick))
             finally:
                 with self._lock:
                     if self._waiting.get(key) is group:
@@ -93,7 +98,9 @@ class Coalescer:
                 return
             with suppress(grpc.RpcError, ShortlistError, ForeignModelError):
                 asked = options[0] if options.count(options[0]) == len(options) else options
+                started = time.monotonic()
                 results = yield from model.rank(infer, rows, asked, True, None)
+                self._is_quick |= time.monotonic() - started < QUICK_ROW_S * len(rows)
                 for call, result in zip(calls, results, strict=True):
                     call.result = result
         finally:
@@ -109,6 +116,9 @@ class Coalescer:
     def _end(self) -> None:
         with self._lock:
             self._in_flight -= 1
+            # If each of many requests made room for another, they would never merge again after a stall.
+            if self._is_quick and self._in_flight >= QUICK_IN_FLIGHT:
+                return
             self._has_room = not self._waiting
             for key in list(self._waiting):
                 self._start(key)

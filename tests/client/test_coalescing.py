@@ -145,6 +145,27 @@ def test_a_silent_request_holds_the_next_calls_only_briefly(run, vectors, monkey
     assert run(beside_it)[1] == [3]
 
 
+@pytest.mark.parametrize(("quick_row_s", "expected"), [(600, [3]), (0, [1, 2])])
+def test_requests_merge_again_after_a_stall_if_the_model_is_quick(
+    run, vectors, monkeypatch, quick_row_s, expected
+):
+    monkeypatch.setattr(coalescing, "QUICK_ROW_S", quick_row_s)
+
+    async def after_a_stall(client):
+        await asyncio.gather(*map(client.rank, vectors[0][:3]))
+        coalescer = client._protocol.coalescer
+        coalescer._in_flight += 3  # as if each had outlasted the hold
+        coalescer._end()
+        with calls_of(client) as calls:
+            tasks = [asyncio.create_task(client.rank(row)) for row in vectors[0][:3]]
+            await asyncio.sleep(0)
+            coalescer._end()
+            await asyncio.gather(*tasks)
+        return sorted(rows_of(calls))
+
+    assert run(after_a_stall)[0] == expected
+
+
 def test_closing_lets_the_held_calls_finish(run, vectors):
     async def close_early(client):
         tasks = [asyncio.create_task(client.rank(row)) for row in vectors[0][:4]]
