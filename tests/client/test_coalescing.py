@@ -154,16 +154,14 @@ def test_requests_merge_again_after_a_stall_if_the_model_is_quick(
     async def after_a_stall(client):
         await asyncio.gather(*map(client.rank, vectors[0][:3]))
         coalescer = client._protocol.coalescer
-        coalescer._in_flight += 3  # as if each had outlasted the hold
+        coalescer._in_flight, coalescer._has_room = 3, False  # as if each had outlasted the hold
         coalescer._end()
-        with calls_of(client) as calls:
-            tasks = [asyncio.create_task(client.rank(row)) for row in vectors[0][:3]]
-            await asyncio.sleep(0)
-            coalescer._end()
-            await asyncio.gather(*tasks)
-        return sorted(rows_of(calls))
+        tasks = [asyncio.create_task(client.rank(row)) for row in vectors[0][:3]]
+        await asyncio.sleep(0)
+        coalescer._end()
+        await asyncio.gather(*tasks)
 
-    assert run(after_a_stall)[0] == expected
+    assert run(after_a_stall)[1] == [1, 2, *expected]
 
 
 def test_closing_lets_the_held_calls_finish(run, vectors):
