@@ -16,7 +16,7 @@ from benchmarks.suites.losses.trials import Trial, merit
 from shortlist_trainer.config import TrainConfig
 from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.runs.devices import torch_settings
-from shortlist_trainer.tklr.stages import Stages
+from shortlist_trainer.tklr.stages import MIN_LINEAR, Stages
 
 LABELS = 12
 
@@ -59,9 +59,10 @@ def test_the_test_rows_choose_nothing(trial, tmp_path):
     assert shuffled.outcome(loss, best).epoch == trial.outcome(loss, best).epoch
 
 
-@pytest.mark.parametrize("m", [3, 2])
-def test_the_start_of_a_kept_ensemble_relabels_as_the_trainer_does(trial, m):
-    ours = trial.at(m=m, k=3)
+@pytest.mark.parametrize(("m", "copies"), [(3, 1), (2, MIN_LINEAR // 8)])
+def test_a_kept_ensemble_relabels_as_the_trainer_does(trial, tmp_path, m, copies):
+    train, test = (Labelled(own[0].repeat(1, copies), own[1]) for own in (trial.data.train, trial.data.test))
+    ours = replace(trial, data=trial.data._replace(train=train, test=test), work=tmp_path).at(m=m, k=3)
     trained, train = [], ours._stages.train_classifier
     ours._stages.train_classifier = lambda targets, loss: trained.append(targets) or train(targets, loss)
     ours.outcome("tklr", {})

@@ -19,7 +19,7 @@ from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.fitting import seed_stage
 from shortlist_trainer.labels.likeness import name_as_text
 from shortlist_trainer.tklr.relabelling import LINEAR_POWER
-from shortlist_trainer.tklr.stages import Stages
+from shortlist_trainer.tklr.stages import MIN_LINEAR, Stages
 
 SOFTER = 2.0
 """A temperature."""
@@ -56,8 +56,9 @@ class Teachers:
         return self._votes()[0]
 
     def squared(self) -> Tensor:
-        """The trainer's."""
-        return self.all_votes() ** LINEAR_POWER
+        """The trainer's. Short vectors have no linear base classifiers, so their votes stay as they are."""
+        are_linear = self.stages.train.features.shape[1] >= MIN_LINEAR
+        return self.all_votes() ** (LINEAR_POWER if are_linear else 1)
 
     def softer(self) -> Tensor:
         return (self.all_votes().log() / SOFTER).softmax(1)

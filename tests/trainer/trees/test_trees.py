@@ -104,14 +104,18 @@ def test_the_default_epsilon_holds_for_one_label_too(tree_model, rescore):
     model = TrainedModel.load(tree_model)
     features = model.encoder.embed([model.encoder.prepare(text) for text in model.inputs_of(model.holdout)])
     head, valid = model.head, Labelled(features, torch.tensor(model.holdout.truth.ids))
-    for router in head.routers.parameters():  # so that the best group is often not the first
-        router.data += (
-            0.6 * router.std() * torch.randn(router.shape, generator=torch.Generator().manual_seed(0))
-        )
-    head.rescore, head.epsilon = rescore, 0.0
-    exact = head.measure(*valid)
-    head.epsilon = 0.5
-    assert head.measure(*valid)["top1"] < exact["top1"] - 0.005
+    head.rescore, generator = rescore, torch.Generator().manual_seed(0)
 
-    tune(head, valid, np.array([exact["top1"], 0.0]), rescore)
-    assert head.epsilon < 0.5 and head.measure(*valid)["top1"] >= exact["top1"] - 0.005
+    def top1(epsilon):
+        head.epsilon = epsilon
+        return head.measure(*valid)["top1"]
+
+    for _ in range(10):  # until the best group is often not the first
+        for router in head.routers.parameters():
+            router.data += 0.6 * router.std() * torch.randn(router.shape, generator=generator)
+        if top1(0.5) < (exact := top1(0.0)) - 0.005:
+            break
+    assert top1(0.5) < exact - 0.005
+
+    tune(head, valid, np.array([exact, 0.0]), rescore)
+    assert head.epsilon < 0.5 and top1(head.epsilon) >= exact - 0.005
