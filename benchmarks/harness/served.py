@@ -59,8 +59,8 @@ def serving(source: Path, *flags: str, program: Sequence[str] = ("-m", "shortlis
 
 
 @contextmanager
-def triton(folder: Path, tuning: Tuning) -> Iterator[tuple[Client, str]]:
-    """A client of the model, and the server's address."""
+def triton(folder: Path, tuning: Tuning) -> Iterator[Client]:
+    """A client of the model. The supervisor is paused: a dozen idle ones would take a quarter of the CPU."""
     flags = (
         f"--{name.replace('_', '-')}={value}" for name, value in vars(tuning).items() if value is not None
     )
@@ -68,7 +68,11 @@ def triton(folder: Path, tuning: Tuning) -> Iterator[tuple[Client, str]]:
         serving(folder, f"--name={NAME}", *flags) as server,
         Client(server.address, NAME, timeout_s=60) as client,
     ):
-        yield client, server.address
+        server.process.suspend()
+        try:
+            yield client
+        finally:
+            server.process.resume()
 
 
 @contextmanager

@@ -41,7 +41,7 @@ def runners(case: TreeCase, place: str, device: str, stack: ExitStack) -> dict[s
             name: Ranker.load(folder, threads=1, engine=name, device=device).rank_many for name in ENGINES
         }
     return {
-        name: stack.enter_context(triton(folder, Tuning(device, threads=1, engine=name)))[0].rank_many
+        name: stack.enter_context(triton(folder, Tuning(device, threads=1, engine=name))).rank_many
         for name in ENGINES
     }
 
