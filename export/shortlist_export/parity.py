@@ -19,6 +19,7 @@ from shortlist_core.runtime.ranker import Ranker
 from shortlist_core.system.cpus import usable_cpus
 from shortlist_trainer.heads.trunks import JoinedTrunk
 from shortlist_trainer.model import TrainedHead, TrainedModel
+from shortlist_trainer.shrinking import accuracy_lost
 
 PARITY_ROWS = 96
 BATCH_SIZES = (1, 3, 7, PARITY_ROWS)
@@ -29,17 +30,13 @@ GATE_MARGIN = 0.03
 TOLERANCES = {"fp32": Gaps(1e-4, 2e-3, 1e-4), "fp16": Gaps(3e-3, 0.05, 0.01), "int8": Gaps(0.04, 0.3, 1e-4)}
 """Past these, an export is refused."""
 INT8_MEAN_GAP = 0.025
-INT8_LOSSES = {"top1": 0.005, "top5": 0.003}
-"""Past these, int8 is not worth its speed."""
+"""Past this, int8 is not worth its speed."""
 
 
 def int8_cost(record: ExportRecord, trained: Figures) -> str | None:
     """What int8 has cost against the trained model's figures, if that is too much."""
-    for name, allowed in INT8_LOSSES.items():
-        # One row may be a near tie. Where few answers are right, a point is a large part of them.
-        allowed *= min(1, 4 * trained[name])
-        if (loss := trained[name] - record.validation[name]) > max(allowed, 1 / trained["rows"]) + 1e-9:
-            return f"int8 loses {100 * loss:.2f} points of {name.replace('top', 'top-')} on validation"
+    if lost := accuracy_lost(trained, record.validation):
+        return f"int8 loses {lost}"
     gap = Gaps(**record.parity).mean
     return f"int8 moves the scores by {gap:.3f} on average" if gap > INT8_MEAN_GAP else None
 

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import shortlist
@@ -91,3 +92,18 @@ def test_a_compiled_flat_model_answers_as_its_graph_does(flat_model, texts):
             np.testing.assert_allclose(
                 *(np.concatenate([r.scores for r in side]) for side in (found, expected)), atol=1e-5
             )
+
+
+def test_rare_ngrams_stay_where_accuracy_needs_them(tmp_path, monkeypatch):
+    """Only a code tells each label from the others, and it stands in one or two training rows."""
+    monkeypatch.setattr("shortlist_trainer.encoders.ngram.MIN_PRUNED_VALUES", 0)
+    monkeypatch.setattr("shortlist_trainer.runs.stages.PRUNING_LOSS", np.inf)
+    codes = [chr(0x4E00 + number) for number in range(30)]
+    labels = [str(number) for number in range(30)]
+    train = [f"order {code} is late" for code in codes] + [f"where is order {code} now" for code in codes]
+    valid = pd.DataFrame({"text": [f"is order {code} late" for code in codes], "label": labels})
+    settings = {"encoder": "ngram", "label_names": False, "precision": "fp32", "quiet": True}
+
+    trained = shortlist.train(train, labels * 2, valid=valid, out=tmp_path / "model", **settings)
+
+    assert trained.validation["top1"] > 0.9

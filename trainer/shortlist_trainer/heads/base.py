@@ -34,6 +34,10 @@ class Labelled(NamedTuple):
     def truth(self) -> LabelSets:
         return self.labels if isinstance(self.labels, LabelSets) else LabelSets.one_each(self.labels.numpy())
 
+    def first(self, rows: int) -> Self:
+        features, excluded = self.features[:rows], None if self.excluded is None else self.excluded[:rows]
+        return self.of(features, self.truth.take(range(len(features))), excluded)
+
     def renumbered(self, new_ids: np.ndarray) -> Self:
         padded = torch.from_numpy(np.append(new_ids, -1))
         return self.of(

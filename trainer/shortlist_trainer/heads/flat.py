@@ -77,11 +77,16 @@ class FlatHead(Head):
     def log_probabilities(self, features: Tensor) -> Tensor:
         return self.logits(features).log_softmax(1)
 
+    @property
+    def calibration_rows(self) -> int:
+        """How many are worth scoring against all labels."""
+        return max(1_000, CALIBRATION_SCORES // self.label_count)
+
     @torch.no_grad()
     def fit_temperature(
         self, features: Tensor, labels: Any, excluded: Tensor | None = None
     ) -> tuple[float, float]:
-        rows = max(1_000, CALIBRATION_SCORES // self.label_count)
+        rows = self.calibration_rows
         if excluded is not None:  # a repeat would have an infinite loss
             excluded = excluded[:rows].where(excluded[:rows] != labels[:rows, None], -1)
         slices = self.sliced(features[:rows], labels[:rows], excluded)

@@ -11,7 +11,7 @@ from torch.nn import functional
 from shortlist_core.data.label_sets import LabelSets
 from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.calibration import Platt, fit_platt
-from shortlist_trainer.heads.flat import CALIBRATION_SCORES, FlatHead
+from shortlist_trainer.heads.flat import FlatHead
 from shortlist_trainer.heads.partial import chosen_outputs
 from shortlist_trainer.heads.tree import TreeHead
 from shortlist_trainer.tklr.losses import NOTHING, Loss, LossFunction, Targets
@@ -67,7 +67,7 @@ class SetHead(FlatHead):
 
     @torch.no_grad()
     def _platt(self, features: Tensor, labels: LabelSets) -> Platt:
-        features = features[: max(1_000, CALIBRATION_SCORES // self.label_count)]
+        features = features[: self.calibration_rows]
         truth, count = labels.take(range(len(features))), min(CALIBRATED_LABELS, self.label_count)
         tops = [self.logits(some).topk(count) for some in self.slices(features)]
         logits, ids = (torch.cat(parts) for parts in zip(*tops, strict=True))

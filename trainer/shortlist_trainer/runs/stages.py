@@ -27,6 +27,7 @@ from shortlist_trainer.heads.kinds import HeadKind, built_head
 from shortlist_trainer.runs.checkpoints import State, json_of, json_state, nested, part_of
 from shortlist_trainer.runs.devices import placed
 from shortlist_trainer.runs.run import Run, fingerprint
+from shortlist_trainer.shrinking import accuracy_lost
 from shortlist_trainer.tklr.losses import Loss, Targets
 from shortlist_trainer.tklr.relabelling import Voter
 from shortlist_trainer.tklr.stages import BASE_CLASSIFIERS, HIDDEN, Stages
@@ -77,19 +78,23 @@ class CheckpointedStages(Stages):
         return self._head(f"Stage 3: training with {(loss or self.config.objective).name}", train)
 
     def prune(self, flat: FlatHead, inputs: Sequence[Any]) -> None:
-        """Shrink a table of n-grams while the log loss holds on the validation rows, which are `inputs`."""
+        """Shrink a table of n-grams while it does as well on the validation rows, which are `inputs`."""
         if not isinstance(tower := self.encoder.towers[0], NgramTower):
             return
-        rows, before = list(map(tower.preprocessor.prepare, inputs)), cache(lambda: loss_of(self.valid))
-
-        def loss_of(valid: Labelled) -> float:
-            return flat.fit_temperature(*valid)[1]
+        rows, whole = list(map(tower.preprocessor.prepare, inputs)), self.valid
+        sample = whole.first(flat.calibration_rows)
+        loss, figures = cache(lambda: flat.fit_temperature(*sample)[1]), cache(lambda: flat.measure(*sample))
 
         def holds() -> bool:
-            features = torch.cat([tower.embed(rows), self.valid.features[:, tower.dimension :]], 1)
-            if kept := loss_of(valid := self.valid._replace(features=features)) <= PRUNING_LOSS * before():
-                self.valid = valid
-            return kept
+            features = torch.cat([tower.embed(rows), whole.features[:, tower.dimension :]], 1)
+            pruned = sample._replace(features=features[: flat.calibration_rows])
+            if flat.fit_temperature(*pruned)[1] > PRUNING_LOSS * loss():
+                return False
+            # Where the log loss is high, a hundredth of it can hide a point of accuracy.
+            if accuracy_lost(figures(), flat.measure(*pruned)):
+                return False
+            self.valid = whole._replace(features=features)
+            return True
 
         tower.prune(holds)
         self.encoder = Encoder(*self.encoder.towers)
