@@ -8,20 +8,17 @@ from pathlib import Path
 
 import typer
 
-from benchmarks.harness.models import WORK, run_measured
+from benchmarks.harness.models import run_measured
 from benchmarks.harness.publishing import publish_table
 
-MODEL = WORK / "predict_memory"
 ROUTES = [(".csv", ".csv"), (".jsonl", ".parquet"), (".parquet", ".parquet")]
 
 
 def main(rows: int = 1_000_000) -> None:
     table = []
     with tempfile.TemporaryDirectory() as folder:
-        if not MODEL.exists():
-            data = _data_file(Path(folder, "train.csv"))
-            flags = ("--encoder", "ngram", "--loss", "ce", "--threads", 1)
-            run_measured("shortlist", "train", data, "--out", MODEL, *flags)
+        model, flags = Path(folder, "model"), ("--encoder", "ngram", "--loss", "ce", "--threads", 1)
+        run_measured("shortlist", "train", _data_file(Path(folder, "train.csv")), "--out", model, *flags)
         for given, wanted in ROUTES:
             line = {"Input": given, "Output": wanted}
             for count in (rows // 5, rows):
@@ -30,7 +27,7 @@ def main(rows: int = 1_000_000) -> None:
                     Path(folder, f"out{wanted}"),
                 )
                 cost = run_measured(
-                    "shortlist", "predict", MODEL, "--input", source, "--output", output, "--threads", 1
+                    "shortlist", "predict", model, "--input", source, "--output", output, "--threads", 1
                 )
                 line[f"MB, {count:,} rows"] = f"{1e3 * cost['gigabytes']:.0f}"
             table.append(line)
