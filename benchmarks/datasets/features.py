@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from benchmarks.harness.models import WORK, sample
+from benchmarks.harness.models import WORK, code_print, sample
 from shortlist_core.data.examples import Examples, read_examples
 from shortlist_trainer.config import TrainConfig
 from shortlist_trainer.dataset import Prepared
@@ -66,7 +66,8 @@ def features_of(folder: Path, work: Path = WORK, all_rows: bool = False) -> Feat
         return encoder().embed(rows, f"Embedding {examples.source}").numpy()
 
     def labelled(split: str) -> Labelled:
-        file = work / "features" / f"{folder.name}_{short_name}_{split}{counts[split] or ''}.npy"
+        name = f"{folder.name}_{short_name}_{split}{counts[split] or ''}.npy"
+        file = work / "features" / code_print() / name
         features = torch.from_numpy(kept(file, partial(embed, splits[split])))
         return Labelled(features, torch.tensor([ids[label] for label in splits[split].labels]))
 

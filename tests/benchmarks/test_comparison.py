@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow as pa
@@ -44,6 +45,14 @@ def test_every_loss_gets_a_row_and_none_is_trained_twice(trial, monkeypatch):
     monkeypatch.setattr(trials.Trial, "_train", lambda *_: pytest.fail("trained twice"))
     assert comparison.loss_table(trial.at()) == rows
     assert len(comparison.gain_table([trial])) == 2
+
+
+def test_no_head_of_other_code_is_reused(trial, monkeypatch):
+    trial.outcome("ce", {})
+    monkeypatch.setattr(trials, "code_print", lambda: "other")
+    monkeypatch.setattr(trials.Trial, "_train", Mock(side_effect=InterruptedError))
+    with pytest.raises(InterruptedError):
+        trial.outcome("ce", {})
 
 
 def test_the_test_rows_choose_nothing(trial, tmp_path):

@@ -1,4 +1,4 @@
-"""Trains the heads of the comparison. Every finished one is kept, so a run carries on where it stopped."""
+"""Trains the heads of the comparison. Each is kept, so a run of the same code carries on where it stopped."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from benchmarks.datasets.features import Features, kept
-from benchmarks.harness.models import WORK, sample
+from benchmarks.harness.models import WORK, code_print, sample
 from benchmarks.rivals.baseline_losses import BASELINES, Setting
 from benchmarks.suites.losses import newton_svm
 from benchmarks.suites.losses.c_tran import CTran
@@ -131,6 +131,7 @@ class Trial:
         folder = (
             self.work
             / "comparison"
+            / code_print()
             / f"{self.data.name}_{self.data.encoder}_{len(self.data.train.labels)}"
             / f"seed{self.config.seed}"
         )
