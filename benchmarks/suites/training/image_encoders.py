@@ -14,13 +14,15 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.harness.models import sample
+from benchmarks.harness.models import sample, trained
 from benchmarks.harness.publishing import percent, publish_table
+from shortlist import Ranker
 from shortlist_core.data.examples import Examples
+from shortlist_core.evaluation.outcomes import score_rankings
 from shortlist_trainer.config import TrainConfig
 from shortlist_trainer.encoders import create_encoder
 
-ROWS_PER_LABEL = 10
+DATA_SET, ROWS_PER_LABEL = "cifar100_subset", 10
 CANDIDATES = [
     ("timm/resnet18.a1_in1k", 112),
     ("timm/resnet18.a1_in1k", 224),
@@ -53,10 +55,14 @@ def measure(examples: Examples, name: str, size: int) -> dict[str, object]:
 
 def main(data: Path) -> None:
     torch.set_num_threads(1)
-    examples = sample(data, "cifar100_subset", split="train")
+    examples = sample(data, DATA_SET, split="train")
     by_label = [np.flatnonzero(np.array(examples.labels) == label) for label in sorted(set(examples.labels))]
     examples = examples.take([row for rows in by_label for row in rows[:ROWS_PER_LABEL]])
     publish_table("image-encoders", [measure(examples, name, size) for name, size in CANDIDATES])
+    ranker, test = Ranker.load(trained(data, DATA_SET)[0], threads=1), sample(data, DATA_SET)
+    figures = score_rankings(ranker, test.inputs, test.labels)
+    row = {"Top-1 %": percent(figures["top1"]), "Top-5 %": percent(figures["top5"])}
+    publish_table("image-default", [row | {"ECE": f"{figures['ece']:.3f}"}])
 
 
 if __name__ == "__main__":
