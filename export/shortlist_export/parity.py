@@ -17,9 +17,9 @@ from shortlist_core.runtime.gpu import GpuEngine
 from shortlist_core.runtime.onnx import Hardware
 from shortlist_core.runtime.ranker import Ranker
 from shortlist_core.system.cpus import usable_cpus
+from shortlist_trainer.heads.shrinking import accuracy_lost
 from shortlist_trainer.heads.trunks import JoinedTrunk
 from shortlist_trainer.model import TrainedHead, TrainedModel
-from shortlist_trainer.shrinking import accuracy_lost
 
 PARITY_ROWS = 96
 BATCH_SIZES = (1, 3, 7, PARITY_ROWS)

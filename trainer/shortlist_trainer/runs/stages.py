@@ -24,10 +24,10 @@ from shortlist_trainer.heads import FlatHead, Head
 from shortlist_trainer.heads.base import Grown, Labelled
 from shortlist_trainer.heads.fitting import seed_stage
 from shortlist_trainer.heads.kinds import HeadKind, built_head
+from shortlist_trainer.heads.shrinking import accuracy_lost
 from shortlist_trainer.runs.checkpoints import State, json_of, json_state, nested, part_of
 from shortlist_trainer.runs.devices import placed
 from shortlist_trainer.runs.run import Run, fingerprint
-from shortlist_trainer.shrinking import accuracy_lost
 from shortlist_trainer.tklr.losses import Loss, Targets
 from shortlist_trainer.tklr.relabelling import Voter
 from shortlist_trainer.tklr.stages import BASE_CLASSIFIERS, HIDDEN, Stages
