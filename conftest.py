@@ -11,6 +11,7 @@ pytest_plugins = [
     "tests.image_fixtures",
     "tests.triton_fixtures",
     "tests.target_fixtures",
+    "tests.device_fixtures",
 ]
 
 
@@ -26,7 +27,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         area = item.path.relative_to(item.config.rootpath).parts[1]
         uses_triton = area in ("serving", "client", "shortlist") or item.path.match("compat/test_servers.py")
-        item.add_marker(pytest.mark.xdist_group("triton" if uses_triton else item.path.stem))
+        group = "gpu" if item.path.match("export/test_gpu_*") else item.path.stem
+        item.add_marker(pytest.mark.xdist_group("triton" if uses_triton else group))
 
 
 def pytest_runtest_setup(item):

@@ -13,7 +13,7 @@ from shortlist_core.errors import ModelError
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.schema import GPU_GRAPH, ExportRecord, Figures, Gaps
 from shortlist_core.request.ranking import Ranking
-from shortlist_core.runtime.gpu import GpuEngine
+from shortlist_core.runtime.gpu.engine import GpuEngine
 from shortlist_core.runtime.onnx import Hardware
 from shortlist_core.runtime.ranker import Ranker
 from shortlist_core.system.cpus import usable_cpus
@@ -74,7 +74,7 @@ class ParityCheck:
         for engine in reversed((*files.manifest.engines, *["gpu"] * flat_on_gpu)):
             ranker = Ranker.load(folder, threads=threads, engine=engine.replace("gpu", "graph"))
             if engine == "gpu":
-                ranker._engine = GpuEngine(files, Hardware(threads or usable_cpus()))
+                ranker._engine = GpuEngine(files, GPU_GRAPH, Hardware(threads or usable_cpus()))
             for name, gap in self._gaps(ranker, engine)._asdict().items():
                 if not gap <= (allowed := getattr(TOLERANCES[precision], name)):
                     raise ParityError(

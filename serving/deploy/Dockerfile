@@ -3,7 +3,9 @@ FROM nvcr.io/nvidia/tritonserver:26.07-py3
 
 # "gpu" serves on CPUs too; "cpu" makes a smaller image.
 ARG EXTRA=gpu
+# The image's PYTHONPATH is DALI's folder, whose numpy would come before ours.
 ENV PATH=/opt/shortlist/venv/bin:$PATH \
+    PYTHONPATH="" \
     SHORTLIST_CACHE=/opt/shortlist/cache \
     NUMBA_CACHE_DIR=/tmp/numba \
     HOME=/tmp

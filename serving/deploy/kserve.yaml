@@ -1,5 +1,5 @@
-# Needs the same Secret and claim as kubernetes.yaml. KServe's stock Triton runtime is too old for these
-# graphs and lacks Shortlist, so this brings its own.
+# Needs KServe 0.16 or later, and the same Secret and claim as kubernetes.yaml. KServe's stock Triton
+# runtime is too old for these graphs and lacks Shortlist, so this brings its own.
 apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
 metadata:

@@ -26,7 +26,14 @@ from tests.target_fixtures import event_rows, tagged_rows
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-ONLY_PARSED = ("shortlist serve", "--device cuda", "torchrun", "shortlist rollback", "shortlist demo")
+ONLY_PARSED = (
+    "shortlist serve",
+    "--device cuda",
+    "--device webgpu",
+    "torchrun",
+    "shortlist rollback",
+    "shortlist demo",
+)
 """They run until stopped, need a GPU or several processes, or have tests of their own."""
 OTHER_PROGRAMS = ("pip", "docker", "kubectl", "openssl", "export")
 SENDS_A_TOKEN = re.compile("triton-grpc-protocol-token|Authorization")

@@ -20,7 +20,7 @@ _OPERATORS = {
     (FLOAT, HALF): (
         "ArgMax AveragePool BatchNormalization Ceil Conv Cos Erf Exp Floor Gemm GlobalAveragePool "
         "LayerNormalization Log LogSoftmax MatMul MaxPool Reciprocal ReduceL2 ReduceMean Relu Resize "
-        "HardSigmoid Sigmoid Sin Softmax Sqrt Tanh "
+        "HardSigmoid Sigmoid Sin Softmax Softplus Sqrt Tanh "
         "com.microsoft.Attention com.microsoft.BiasGelu com.microsoft.FastGelu com.microsoft.Gelu "
         "com.microsoft.MultiHeadAttention com.microsoft.SkipLayerNormalization"
     ),

@@ -121,6 +121,7 @@ def test_the_dockerfile(settings_of):
     with (DEPLOY / "Dockerfile").open("rb") as file:
         dockerfile = DockerfileParser(fileobj=file)
         steps = {step["instruction"]: step["value"] for step in dockerfile.structure}
+        assert dockerfile.envs["PYTHONPATH"] == ""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
 
     _, config = settings_of(json.loads(steps["CMD"]))

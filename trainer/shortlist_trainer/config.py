@@ -82,8 +82,12 @@ class TrainConfig:
                 raise InputError(f"unknown {name} {value!r}; choose from {listed}")
         if self.preset:
             object.__setattr__(self, "finetune", True)
+        if self.device == "webgpu":
+            raise InputError(
+                "the device webgpu only ranks, since PyTorch cannot train on it; choose cpu or cuda"
+            )
         if self.device is not None:
-            object.__setattr__(self, "device", device_name(self.device))
+            object.__setattr__(self, "device", device_name(self.device, ("cpu", "cuda")))
         if self.head not in ("auto", "tree") and self._tree_settings():
             raise InputError(
                 f"{self._tree_settings()[0]} is a setting of label trees, but the head is {self.head}"

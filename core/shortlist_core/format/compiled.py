@@ -81,6 +81,7 @@ class Lexicon(NamedTuple):
 Arrays = TypeVar("Arrays", Layer, SearchTree, NgramBag, Lexicon)
 
 _STEMS = {Layer: "labels", SearchTree: "tree", NgramBag: "ngrams", Lexicon: "lexicon"}
+FIRST_CHILD = f"{COMPILED_FOLDER}/tree.first_child.npy"
 GATE = "gate"
 """The stem of the layer that scores a cascade's n-grams."""
 

@@ -1,7 +1,7 @@
 """What a caller may ask of one ranking. `Ranker`, the SDK and the server check it with this code."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -13,6 +13,7 @@ from shortlist_core.limits import MAX_FILTER_LABELS, MAX_K
 from shortlist_core.request.where import Where, checked_where
 
 DEFAULT_K = 5
+DEVICES = ("cpu", "cuda", "webgpu")
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,10 +85,11 @@ def fraction(name: str, value: object) -> float:
     raise InputError(f"{name} must be a number from 0 to 1, not {value!r:.40}")
 
 
-def device_name(value: object) -> str:
-    if not re.fullmatch(r"cpu|cuda(:[0-9]{1,3})?", str(value)):  # it may be a torch.device
-        raise InputError(f"unknown device {value!r:.40}; choose from cpu, cuda, cuda:N")
-    return str(value)
+def device_name(value: object, kinds: Sequence[str] = DEVICES) -> str:
+    name = str(value)  # it may be a torch.device
+    if re.sub(r"^cuda:[0-9]{1,3}\Z", "cuda", name) not in kinds:
+        raise InputError(f"unknown device {value!r:.40}; choose from {', '.join(kinds)}, cuda:N")
+    return name
 
 
 def _switch(name: str, value: object) -> bool | None:

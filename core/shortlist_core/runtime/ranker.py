@@ -25,14 +25,13 @@ from shortlist_core.request.columns import ColumnOrder, frame_rows
 from shortlist_core.request.options import DEFAULT_K, Options, RankOptions, whole_number
 from shortlist_core.request.planner import Coverage, Plan, RequestPlanner
 from shortlist_core.request.ranking import Ranking
-from shortlist_core.runtime.gpu import GpuEngine
+from shortlist_core.runtime.gpu.engine import GpuEngine
 from shortlist_core.runtime.onnx import GraphEngine, Hardware
 from shortlist_core.runtime.vectors import Vectors
 from shortlist_core.system.cpus import usable_cpus
 
 ROWS_PER_WINDOW = 4096
 """Rows preprocessed at a time: enough to fill batches of like length, few enough to bound memory."""
-GPU_WARM_UP_BATCHES = (1, 2, 4, 8, 16, 32, 64)
 UNPICKLED_KEPT = 4
 """A worker unpickles its ranker for every task, so a process keeps the last few loaded."""
 
@@ -62,13 +61,12 @@ def chosen_engine(files: ModelFiles, name: str, hardware: Hardware) -> str:
 
 
 def open_engine(files: ModelFiles, name: str, hardware: Hardware) -> Engine:
-    if name == "gpu":
-        return GpuEngine(files, hardware)
     if name == "compiled":
         from shortlist_core.runtime.compiled.engine import CompiledEngine  # numba takes a while to import
 
         return CompiledEngine(files, hardware)
-    return GraphEngine(files, FLAT_GRAPH if name == "flat" else GRAPH, hardware)
+    graph = {"gpu": GPU_GRAPH, "flat": FLAT_GRAPH}.get(name, GRAPH)
+    return (GpuEngine if hardware.on_gpu else GraphEngine)(files, graph, hardware)
 
 
 class _Settings(NamedTuple):
@@ -115,8 +113,8 @@ class Ranker:
             example = self._preprocessor.prepare(self._preprocessor.example())
             cast(Any, self._engine).warm_up_filters(self._preprocessor.collate([example]))
         files.verify(manifest.runtime_files)
-        if hardware.on_gpu:
-            self._tune_for_gpu()
+        if hardware.provider:
+            self._tune_for_gpu(hardware.provider.warm_up_batches)
         self.rank(self._preprocessor.example())
 
     @classmethod
@@ -132,7 +130,7 @@ class Ranker:
 
         `threads` defaults to the CPUs that this process may use. `engine` is "compiled" code, the ONNX
         "graph", or for a label tree "flat" scoring of every label; "auto" takes the fastest that the model
-        has. `device` is "cpu", "cuda" or "cuda:N".
+        has. `device` is "cpu", "cuda", "cuda:N" or "webgpu".
         """
         return cls(ModelFiles(Path(folder)), _Settings(threads, engine, device))
 
@@ -152,9 +150,9 @@ class Ranker:
     def __deepcopy__(self, memo: object) -> Self:
         return copy.copy(self)
 
-    def _tune_for_gpu(self) -> None:
+    def _tune_for_gpu(self, batch_sizes: Sequence[int]) -> None:
         query = self._planner.plan(Options()).query
-        for row, size in product(self._preprocessor.tune_for_gpu(), GPU_WARM_UP_BATCHES):
+        for row, size in product(self._preprocessor.tune_for_gpu(), batch_sizes):
             batch = next(self._preprocessor.batches([row] * size))
             self._engine.run(self._preprocessor.collate([row] * len(batch)), [query] * len(batch))
 

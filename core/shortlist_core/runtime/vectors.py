@@ -12,7 +12,8 @@ from shortlist_core.format.compiled import Layer, load_arrays
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.schema import ENCODER_GRAPH, LABEL_VECTORS
 from shortlist_core.inputs.base import Feeds
-from shortlist_core.runtime.onnx import Hardware, load_session
+from shortlist_core.runtime.gpu.engine import open_encoder_graph
+from shortlist_core.runtime.onnx import Hardware
 
 LABELS_AT_A_TIME = 1 << 15
 
@@ -27,8 +28,8 @@ class Vectors:
     def encode(self) -> Callable[[Feeds], Sequence[Any]]:
         if own := getattr(self._engine, "encode", None):
             return own
-        session = load_session(self._files, self._stored(ENCODER_GRAPH), self._hardware)
-        return lambda feeds: session.run(None, feeds)
+        self._stored(ENCODER_GRAPH)
+        return open_encoder_graph(self._files, self._hardware)
 
     def nearest(self, label: object, k: int) -> list[tuple[str, float]]:
         catalog, (weights, lengths, ids) = self._catalog, self._labels

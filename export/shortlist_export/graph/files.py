@@ -5,16 +5,15 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass, NameFixPass, RemoveUnusedNodesPass
-from onnxruntime import InferenceSession
 
 from shortlist_core.format.atomic import temporary_folder
 from shortlist_core.format.schema import GRAPH, GRAPH_WEIGHTS
-from shortlist_core.runtime.onnx import Hardware, open_session
+from shortlist_core.runtime.onnx import Hardware, Session, open_session
 
 MIN_EXTERNAL_BYTES = 1024
 
 
-def session_of(model: ir.Model, hardware: Hardware) -> InferenceSession:
+def session_of(model: ir.Model, hardware: Hardware) -> Session:
     with temporary_folder() as folder:
         save_graphs({GRAPH: model.clone()}, folder)
         return open_session(folder / GRAPH, hardware)

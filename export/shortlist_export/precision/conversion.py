@@ -61,7 +61,7 @@ def measure_peaks(encoder: ir.Model, batches: list[Feeds], hardware: Hardware) -
         probe.graph.outputs.append(peak := op.ReduceMax(op.Abs(value), keepdims=0))
         peak.dtype = FLOAT
     session = session_of(probe, hardware)
-    return dict(zip(watched, np.max([session.run(None, feeds)[1:] for feeds in batches], 0), strict=True))
+    return dict(zip(watched, np.max([session.run(feeds)[1:] for feeds in batches], 0), strict=True))
 
 
 def _in_int8(
@@ -91,7 +91,7 @@ def measure_ranges(encoder: ir.Model, batches: list[Feeds], hardware: Hardware) 
             extreme.dtype = FLOAT
             probe.graph.outputs.append(extreme)
     session = session_of(probe, hardware)
-    seen = list(zip(*(session.run(None, feeds)[1:] for feeds in batches), strict=True))
+    seen = list(zip(*(session.run(feeds)[1:] for feeds in batches), strict=True))
     return {
         name: Range(np.min(lows, axis=0), np.max(highs, axis=0))
         for name, lows, highs in zip(watched, seen[::2], seen[1::2], strict=True)
@@ -110,4 +110,4 @@ def _batches(preprocessor: Preprocessor, rows: Sequence[Any]) -> list[Feeds]:
 
 def _features(encoder: ir.Model, batches: list[Feeds], hardware: Hardware) -> np.ndarray:
     session = session_of(encoder, hardware)
-    return np.concatenate([session.run(None, feeds)[0] for feeds in batches])
+    return np.concatenate([session.run(feeds)[0] for feeds in batches])

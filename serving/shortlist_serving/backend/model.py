@@ -46,7 +46,7 @@ class TritonPythonModel:
                     Path(args["model_repository"], version),
                     threads=_threads(config),
                     engine=_parameter(config, "engine") or "auto",
-                    device=_device(args),
+                    device=_device(args, config),
                 )
                 self._ranker.warm_up()
         except Exception:
@@ -166,8 +166,10 @@ def _parameter(config: dict[str, Any], name: str) -> str | None:
     return config.get("parameters", {}).get(name, {}).get("string_value")
 
 
-def _device(args: dict[str, str]) -> str:
-    return f"cuda:{args['model_instance_device_id']}" if args["model_instance_kind"] == "GPU" else "cpu"
+def _device(args: dict[str, str], config: dict[str, Any]) -> str:
+    if args["model_instance_kind"] == "GPU":
+        return f"cuda:{args['model_instance_device_id']}"
+    return _parameter(config, "device") or "cpu"
 
 
 def _read_parameters(text: str) -> wire.Asked:

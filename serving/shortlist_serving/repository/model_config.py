@@ -12,8 +12,8 @@ from shortlist_core.errors import InputError, ModelError
 from shortlist_core.format.atomic import staged
 from shortlist_core.format.manifest import Manifest, checked_engine
 from shortlist_core.inputs import input_kind
-from shortlist_core.request.options import whole_number
-from shortlist_core.runtime.onnx import CUDA_SETTINGS
+from shortlist_core.request.options import DEVICES, whole_number
+from shortlist_core.runtime.gpu.providers import CUDA_SETTINGS
 from shortlist_core.system.cpus import usable_cpus
 from shortlist_serving.repository.interface import add_tensors
 from shortlist_serving.repository.sizing import instances_for
@@ -21,9 +21,8 @@ from shortlist_serving.repository.sizing import instances_for
 CONFIG = "config.pbtxt"
 BACKENDS = ("python", wire.NATIVE_BACKEND)
 MAX_QUEUE_SIZE = 100_000
-ENGINE = "engine"
+ENGINE, DEVICE = "engine", "device"
 
-_KINDS = {"cpu": ModelInstanceGroup.KIND_CPU, "cuda": ModelInstanceGroup.KIND_GPU}
 _THREADS = {"python": "threads", wire.NATIVE_BACKEND: "intra_op_thread_count"}
 _CONVOLUTIONS = "cudnn_conv_algo_search"
 _SEARCHES = ("EXHAUSTIVE", "HEURISTIC", "DEFAULT")
@@ -50,8 +49,8 @@ class Tuning:
     engine: str | None = None
 
     def __post_init__(self) -> None:
-        if self.device not in (None, *_KINDS):
-            raise InputError(f"unknown device {self.device!r}; choose from {', '.join(_KINDS)}")
+        if self.device not in (None, *DEVICES):
+            raise InputError(f"unknown device {self.device!r}; choose from {', '.join(DEVICES)}")
         checked_engine(self.engine or "auto")
         highest = {
             "instances": 256,
@@ -69,10 +68,8 @@ class Tuning:
         if self.instances:
             del config.instance_group[1:]
             config.instance_group[0].count = self.instances
-        for group in config.instance_group if self.device else ():
-            group.kind = _KINDS[str(self.device)]
-            if self.device == "cpu":
-                del group.gpus[:]
+        if self.device:
+            _place(config, self.device)
         if self.threads:
             config.parameters[_THREADS[config.backend]].string_value = str(self.threads)
         if self.engine:
@@ -84,8 +81,22 @@ class Tuning:
             config.dynamic_batching.max_queue_delay_microseconds = round(1000 * self.queue_delay_ms)
         if self.max_queue_size:
             config.dynamic_batching.default_queue_policy.max_queue_size = self.max_queue_size
-        if config.backend == wire.NATIVE_BACKEND and uses_gpu(config):
+        if config.backend == wire.NATIVE_BACKEND and uses_cuda(config):
             _add_cuda_settings(config)
+
+
+def _place(config: ModelConfig, device: str) -> None:
+    """Triton knows only CUDA's devices. To it, an instance on another is one on the CPU."""
+    for group in config.instance_group:
+        group.kind = ModelInstanceGroup.KIND_GPU if device == "cuda" else ModelInstanceGroup.KIND_CPU
+        if device != "cuda":
+            del group.gpus[:]
+    if device in ("cpu", "cuda"):
+        config.parameters.pop(DEVICE, None)
+    elif config.backend == wire.NATIVE_BACKEND:
+        raise InputError(f"Triton's {config.backend} backend has no {device} provider; use --backend python")
+    else:
+        config.parameters[DEVICE].string_value = device
 
 
 def _add_cuda_settings(config: ModelConfig) -> None:
@@ -146,7 +157,7 @@ def served_config(
             for key in set(accelerator.parameters) - _ACCELERATOR_SETTINGS:
                 del accelerator.parameters[key]
     config.dynamic_batching.MergeFrom(published.dynamic_batching)  # what it leaves out stays bounded
-    for key in (wire.INPUT_KIND, ENGINE, _THREADS[config.backend], *version_parameters(versions)):
+    for key in (wire.INPUT_KIND, ENGINE, DEVICE, _THREADS[config.backend], *version_parameters(versions)):
         if key in published.parameters:
             config.parameters[key].CopyFrom(published.parameters[key])
     tuning.apply(config)
@@ -154,8 +165,8 @@ def served_config(
     is_tuned = threads.string_value not in ("", "0") or [group.count for group in config.instance_group] != [
         0
     ]
-    if not is_tuned and not uses_gpu(config):
-        config.instance_group[0].count = instances_for(model_bytes)
+    if not is_tuned and not uses_cuda(config):
+        config.instance_group[0].count = 1 if uses_gpu(config) else instances_for(model_bytes)
     if not threads.string_value:  # ONNX Runtime would count the host's CPUs
         instances = sum(group.count or 1 for group in config.instance_group)
         threads.string_value = str(max(1, usable_cpus() // instances))
@@ -173,6 +184,10 @@ def queue_limit(config: ModelConfig) -> int:
 
 
 def uses_gpu(config: ModelConfig) -> bool:
+    return uses_cuda(config) or DEVICE in config.parameters
+
+
+def uses_cuda(config: ModelConfig) -> bool:
     return any(group.kind == ModelInstanceGroup.KIND_GPU for group in config.instance_group)
 
 

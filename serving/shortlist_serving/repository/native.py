@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from tritonclient.grpc import model_config_pb2 as schema
@@ -13,7 +13,7 @@ from shortlist_core.errors import ModelError
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.schema import GRAPH, VersionFacts
 from shortlist_core.request.planner import Coverage
-from shortlist_core.runtime.onnx import Hardware, load_session
+from shortlist_core.runtime.onnx import CpuSession, Hardware, load_session
 from shortlist_serving.repository.model_config import config_for, version_parameters
 
 _WARMUP_FOLDER = "warmup"
@@ -37,7 +37,7 @@ def native_config(files: ModelFiles, name: str) -> schema.ModelConfig:
     del config.parameters["threads"], config.input[:], config.output[:]
     # A queue policy lets requests stall for 500 ms, and only the Python backend can cure that (waker.py).
     config.dynamic_batching.ClearField("default_queue_policy")
-    session = load_session(files, GRAPH, Hardware(threads=1))
+    session = cast(CpuSession, load_session(files, GRAPH, Hardware(threads=1))).session
     config.input.extend(schema.ModelInput(**_tensor(node)) for node in session.get_inputs())
     config.output.extend(schema.ModelOutput(**_tensor(node)) for node in session.get_outputs())
     for key, value in version_facts(files, 1).items():

@@ -89,7 +89,7 @@ def publish(
         config = native_config(files, name) if native else config_for(manifest, name)
         if present:
             _check_fit(folder, present, config)
-        on_gpu = device == "cuda" if device else present and uses_gpu(present)
+        on_gpu = device != "cpu" if device else present and uses_gpu(present)
         if on_gpu and manifest.export.precision == "int8":
             raise ModelError(f"{model} is int8, which runs only on a CPU; export it with --precision fp16")
         tuning.apply(config)

@@ -43,8 +43,7 @@ class Server:
             workspace = new_workspace()
             cleanup.callback(remove_leftovers, workspace)
             source = repository_of(self._source, config.name, workspace)
-            if config.tuning.device == "cuda":
-                Hardware(1, "cuda")  # fails at once without a CUDA provider; the backend tries the GPU itself
+            Hardware(1, config.tuning.device or "cpu")  # fails at once without its provider
             runtime = set_up_runtime()
             command, environment = lay_out_runtime(workspace, runtime)
             port, metrics_port, *http_port = free_ports(config.host, config.ports)

@@ -15,7 +15,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from shortlist_core.errors import ModelError, ServerError, SetupError
 from shortlist_serving.backend import stubs, waker
-from shortlist_serving.repository.model_config import queue_limit, uses_gpu
+from shortlist_serving.repository.model_config import queue_limit, uses_cuda
 from shortlist_serving.supervisor.access import Access
 from shortlist_serving.supervisor.config import Security, bracketed, free_ports
 from shortlist_serving.supervisor.guardian import DRAIN_TIMEOUT_S, shared_memory_prefix
@@ -88,7 +88,7 @@ class Triton:
             f"--model-repository={workspace / 'repository'}",
             f"--backend-config=python,shm-region-prefix-name={shared_memory_prefix(workspace)}",
             f"--metrics-port={self.metrics_port}",
-            f"--allow-gpu-metrics={str(any(map(uses_gpu, models))).lower()}",
+            f"--allow-gpu-metrics={str(any(map(uses_cuda, models))).lower()}",
             # More requests in flight than this pool holds crash Triton 2.51.
             f"--grpc-infer-allocation-pool-size={max(16384, 2 * sum(map(queue_limit, models)))}",
         ]

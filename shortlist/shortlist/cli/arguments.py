@@ -38,4 +38,4 @@ Epsilon = Annotated[
     Option(help="A label tree opens only nodes more probable than this.", show_default="the model's own"),
 ]
 Engine = Annotated[str, Option(help="What runs a model folder: auto, compiled, graph or flat.")]
-Device = Annotated[str, Option(help="Where a model folder runs: cpu or cuda.")]
+Device = Annotated[str, Option(help="Where a model folder runs: cpu, cuda or webgpu.")]

@@ -33,7 +33,9 @@ def publish(
             help="python, or onnxruntime: tensors in, and no Python.", show_default="as before, or python"
         ),
     ] = None,
-    device: Annotated[str | None, Option(help="cpu or cuda.", show_default="as before, or cpu")] = None,
+    device: Annotated[
+        str | None, Option(help="cpu, cuda or webgpu.", show_default="as before, or cpu")
+    ] = None,
 ) -> None:
     """Try a model, and add it to a repository as its next version. A running server switches to it."""
     with needs_extra("cpu", "Publishing"):
@@ -79,7 +81,7 @@ def serve(
     ] = None,
     http_port: Annotated[int | None, Option(help="Also answer over HTTP, on this port.")] = None,
     keep_versions: Annotated[int, Option(help="Versions of each model to keep loaded, for pinning.")] = 1,
-    device: Annotated[str | None, _tuning("cpu or cuda.", "cpu")] = None,
+    device: Annotated[str | None, _tuning("cpu, cuda or webgpu.", "cpu")] = None,
     instances: Annotated[
         int | None, _tuning("Processes per model, on each GPU if any.", "to suit the machine")
     ] = None,

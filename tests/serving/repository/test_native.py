@@ -12,7 +12,8 @@ from tritonclient.grpc import model_config_pb2 as schema
 
 from shortlist_client import Client, protocol
 from shortlist_core.errors import InputError, ModelError, ServerError
-from shortlist_core.runtime.onnx import CUDA_SETTINGS, Hardware, open_session
+from shortlist_core.runtime.gpu.providers import CUDA_SETTINGS
+from shortlist_core.runtime.onnx import Hardware, open_session
 from shortlist_core.runtime.ranker import Ranker
 from shortlist_serving.install.workspace import lay_out_runtime
 from shortlist_serving.repository.model_config import CONFIG, Tuning, read_config, served_config
@@ -59,7 +60,7 @@ def test_the_repository_follows_the_backends_rules(request, kind, tmp_path):
         ).reshape(1, *tensor.dims)
         for name, tensor in config.model_warmup[0].inputs.items()
     }
-    assert open_session(version / "model.onnx/model.onnx", Hardware(1)).run(["ids"], feeds)[0].min() >= 0
+    assert open_session(version / "model.onnx/model.onnx", Hardware(1)).run(feeds)[0].min() >= 0
     assert [tensor.name for tensor in config.input][-4:] == ["k", "epsilon", "allow", "deny"]
     assert [tensor.name for tensor in config.output] == ["ids", "scores", "exact"]
     assert not any(tensor.optional for tensor in config.input)

@@ -21,6 +21,7 @@ from shortlist_serving.repository.model_config import (
     config_for,
     read_config,
     served_config,
+    uses_cuda,
     uses_gpu,
     write_config,
 )
@@ -204,17 +205,25 @@ def test_asking_for_a_gpu_without_one_is_an_error(triton_runtime, vector_model, 
         Server(tmp_path, ServerConfig(port=0)).__enter__()
 
 
-@pytest.mark.gpu
-def test_a_gpu_instance_gives_the_cpus_answers(triton_runtime, vector_model, vectors, assert_same_rankings):
-    rows = vectors[0][:100]
+def test_webgpu_is_a_parameter_of_one_instance_on_the_cpu(vector_model, tmp_path):
+    path = publish(vector_model, tmp_path, "items", device="webgpu").folder.parent / "config.pbtxt"
+    served = served_config(read_config(path), "items", [1], Tuning())
+    assert uses_gpu(served) and not uses_cuda(served) and [own.count for own in served.instance_group] == [1]
+    assert not uses_gpu(served_config(read_config(path), "items", [1], Tuning(device="cpu")))
+    assert "device" not in served_config(read_config(path), "items", [1], Tuning(device="cuda")).parameters
+    with pytest.raises(InputError, match="no webgpu provider"):
+        publish(vector_model, tmp_path, "native", backend="onnxruntime", device="webgpu")
 
-    with (
-        Server(vector_model, ServerConfig(name="items", port=0, tuning=Tuning(device="cuda"))) as server,
-        Client(server.address, model="items") as client,
-    ):
-        assert_same_rankings(client.rank_many(rows), Ranker.load(vector_model).rank_many(rows))
+
+def test_a_gpu_instance_gives_the_cpus_answers(triton_runtime, device, vector_model, vectors):
+    rows, config = vectors[0][:100], ServerConfig(name="items", port=0, tuning=Tuning(device=device))
+
+    with Server(vector_model, config) as server, Client(server.address, model="items") as client:
+        found, expected = client.rank_many(rows), Ranker.load(vector_model).rank_many(rows)
         maps = [m.path for stub in triton_of(server).children() for m in stub.memory_maps()]
-        assert any("onnxruntime_providers_cuda" in path for path in maps)
+    assert [own.ids for own in found] == [own.ids for own in expected]
+    np.testing.assert_allclose([own.scores for own in found], [own.scores for own in expected], atol=1e-5)
+    assert any(f"onnxruntime_providers_{device}" in path for path in maps)
 
 
 def test_sigterm_answers_every_accepted_request_and_leaves_nothing(triton_runtime, text_model, tmp_path):

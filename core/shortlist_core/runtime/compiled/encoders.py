@@ -7,7 +7,7 @@ import numpy as np
 
 from shortlist_core.format.compiled import GATE, Layer, Lexicon, NgramBag, load_arrays
 from shortlist_core.format.files import ModelFiles
-from shortlist_core.format.schema import ENCODER_GRAPH, FAMILIARITY, FEATURES, RECENCY, Gate
+from shortlist_core.format.schema import FAMILIARITY, FEATURES, RECENCY, Gate
 from shortlist_core.inputs.base import Feeds, JoinedPreprocessor, batches_by_length
 from shortlist_core.runtime.compiled.intrinsics import as_operand, prefetch_row
 from shortlist_core.runtime.compiled.kernels import (
@@ -17,7 +17,8 @@ from shortlist_core.runtime.compiled.kernels import (
     score_rows,
     to_log_probabilities,
 )
-from shortlist_core.runtime.onnx import Hardware, load_session
+from shortlist_core.runtime.gpu.engine import open_encoder_graph
+from shortlist_core.runtime.onnx import Hardware
 from shortlist_core.system.jit import bound, compiled
 
 ROWS_AHEAD = 12
@@ -36,12 +37,12 @@ def open_encoder(files: ModelFiles, hardware: Hardware) -> Encode:
             return _on_feeds(files, bound(embed_and_judge, bag, load_arrays(Lexicon, files)))
         embedded = _on_feeds(files, bound(embed, bag))
         return lambda feeds: (embedded(feeds),)
-    run = load_session(files, ENCODER_GRAPH, hardware).run
+    run = open_encoder_graph(files, hardware)
 
     def encode(feeds: Feeds) -> Sequence[Any]:
         if FEATURES in feeds:  # a cascade's gate has made them
             return feeds[FEATURES], feeds[FAMILIARITY], np.zeros(feeds[FAMILIARITY].shape, bool)
-        return run(None, feeds)
+        return run(feeds)
 
     return encode
 

@@ -1,0 +1,1 @@
+"""Ranking on a GPU, whichever provider reaches it."""
