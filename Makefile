@@ -14,7 +14,7 @@ test: lint
 	.ci/install-tools $(VENV)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-# onnxruntime and onnxruntime-gpu exclude each other, so all that runs on a GPU has its own environment.
+# onnxruntime and onnxruntime-gpu exclude each other, so all that runs on CUDA has its own environment.
 ifeq ($(DEVICE),cuda)
 bench: BENCH_ENV := VENV=.venv-gpu EXTRAS=train,gpu
 bench: BIN := .venv-gpu/bin
@@ -22,7 +22,11 @@ endif
 export DATA
 bench:
 	$(MAKE) install $(BENCH_ENV)
-	$(BIN)/python -m benchmarks --data "$$DATA" --device "$(DEVICE)" $(ONLY)
+ifeq ($(DEVICE),cpu)
+	$(BIN)/python -m benchmarks --data "$$DATA" $(ONLY)
+else
+	$(BIN)/python -m benchmarks.suites.inference.gpu --device "$(DEVICE)"
+endif
 
 test-gpu:
 	$(MAKE) install VENV=.venv-gpu EXTRAS=train,gpu

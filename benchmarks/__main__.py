@@ -13,14 +13,13 @@ from benchmarks.harness.models import DATA_IS_MISSING, ROOT
 class Part(NamedTuple):
     folder: str
     reads_data: bool = False
-    runs_on_gpu: bool = False
     by_default: bool = True
 
 
 PARTS = {
-    "machine": Part("", runs_on_gpu=True),
-    "searches": Part("decoding", runs_on_gpu=True),
-    "label_counts": Part("decoding", runs_on_gpu=True),
+    "machine": Part(""),
+    "searches": Part("decoding"),
+    "label_counts": Part("decoding"),
     "faiss_search": Part("decoding"),
     "training_cost": Part("training"),
     "million_labels": Part("decoding"),
@@ -36,7 +35,7 @@ PARTS = {
     "audit": Part("confidence", reads_data=True),
     "gate": Part("confidence", reads_data=True),
     "encoder_speed": Part("inference", reads_data=True),
-    "serving": Part("inference", reads_data=True, runs_on_gpu=True),
+    "serving": Part("inference", reads_data=True),
     "request_cost": Part("inference", reads_data=True),
     "accuracy": Part("training", reads_data=True),
     "against_release": Part("training", reads_data=True),
@@ -58,23 +57,18 @@ def module_of(name: str) -> str:
 def main(
     names: Annotated[list[str] | None, typer.Argument(help=f"Of: {', '.join(PARTS)}.")] = None,
     data: Annotated[str, typer.Option(help="A folder with one subfolder per data set.")] = "",
-    device: Annotated[str, typer.Option(help="cpu, or cuda for the parts that run on a GPU.")] = "cpu",
 ) -> None:
     """Run the benchmarks, and write their tables and plots into docs/."""
-    if device not in ("cpu", "cuda"):
-        raise typer.BadParameter(f"choose cpu or cuda, not {device!r}", param_hint="DEVICE")
     if data and not Path(data).expanduser().is_dir():
         raise typer.BadParameter(f"there is no folder {data}", param_hint="DATA")
-    possible = [name for name, part in PARTS.items() if device == "cpu" or part.runs_on_gpu]
-    if unknown := [name for name in names or () if name not in possible]:
-        raise typer.BadParameter(f"{unknown[0]!r} is not one of {', '.join(possible)}", param_hint="ONLY")
+    if unknown := [name for name in names or () if name not in PARTS]:
+        raise typer.BadParameter(f"{unknown[0]!r} is not one of {', '.join(PARTS)}", param_hint="ONLY")
     codes = {}
-    for name in dict.fromkeys(["machine", *(names or (n for n in possible if PARTS[n].by_default))]):
+    for name in dict.fromkeys(["machine", *(names or (n for n in PARTS if PARTS[n].by_default))]):
         print(f"== {name}", flush=True)
         command = [sys.executable, "-m", module_of(name)]
         # Without DATA, a part says which file it lacks.
         command += [str(Path(data or "DATA").expanduser().absolute())] * PARTS[name].reads_data
-        command += ["--device", device] * PARTS[name].runs_on_gpu
         codes[name] = subprocess.run(command, cwd=ROOT, check=False).returncode
     if skipped := [name for name, code in codes.items() if code == DATA_IS_MISSING]:
         print(f"Tables left as they were for lack of data, in: {', '.join(skipped)}", file=sys.stderr)

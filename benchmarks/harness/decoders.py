@@ -24,23 +24,23 @@ def compiled_decoder(head: TreeHead, int8: bool) -> Decoder:
     return lambda values, feeds: run(values, *feeds.values())
 
 
-def graph_decoder(head: Head, flat: bool = False, int8: bool = False, device: str = "cpu") -> Decoder:
+def graph_decoder(head: Head, flat: bool = False, int8: bool = False) -> Decoder:
     model = _empty_model(head)
     model.graph.outputs.append(model.graph.inputs[0])
     append_decoder(model.graph, head, np.arange(head.label_count), flat, int8)
-    session = session_of(model, Hardware(1, device))
-    return lambda values, feeds: session.run(None, {FEATURES: values, **feeds})
+    session = session_of(model, Hardware(1))
+    return lambda values, feeds: session.run({FEATURES: values, **feeds})
 
 
-def bare_flat_decoder(head: Head, k: int, device: str = "cpu") -> Decoder:
+def bare_flat_decoder(head: Head, k: int) -> Decoder:
     """The fastest flat fp32 scoring that ONNX Runtime offers: no softmax over all labels, and no filters."""
     model = _empty_model(head)
     build = Builder(model.graph, "flat")
     scores, ids = build.op.TopK(build.linear(model.graph.inputs[0], head.output, "labels"), [k], _outputs=2)
     build.row_output("ids", ids, INT64, k)
     build.row_output("scores", scores, FLOAT, k)
-    session = session_of(model, Hardware(1, device))
-    return lambda values, feeds: session.run(None, {FEATURES: values})
+    session = session_of(model, Hardware(1))
+    return lambda values, feeds: session.run({FEATURES: values})
 
 
 def _empty_model(head: Head) -> ir.Model:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -17,7 +16,6 @@ import pyarrow.parquet
 from benchmarks.datasets import geonames, taxa
 from shortlist import Ranker
 from shortlist_core.data.examples import Examples, read_examples
-from shortlist_core.format.schema import MANIFEST
 
 ROOT = Path(__file__).parents[2]
 WORK = ROOT / "benchmarks" / "work"
@@ -116,16 +114,3 @@ def top1_and_top5(folder: Path, test: Any, **options: Any) -> np.ndarray:
 
 def frame(data: Path | None, name: str, split: str = "train") -> Any:
     return pyarrow.parquet.read_table(split_file(data, name, split)).to_pandas()
-
-
-def for_device(folder: Path, device: str) -> Path:
-    """A GPU cannot run int8, so it gets a copy of the model in fp16."""
-    if device == "cpu":
-        return folder
-    copy = folder.with_name(f"{folder.name}.fp16")
-    if not copy.exists() or (copy / MANIFEST).stat().st_mtime < (folder / MANIFEST).stat().st_mtime:
-        partial = shutil.copytree(folder, folder.with_name(f"{folder.name}.partial"), dirs_exist_ok=True)
-        run_measured("shortlist", "export", partial, "--precision", "fp16")
-        shutil.rmtree(copy, ignore_errors=True)
-        partial.rename(copy)
-    return copy

@@ -25,9 +25,9 @@ START_LIMIT_S = 300
 
 
 @contextmanager
-def fastapi(folder: Path, runtime: str, device: str) -> Iterator[Served]:
+def fastapi(folder: Path, runtime: str) -> Iterator[Served]:
     (port,) = free_ports(HOST, {"--port": 0})
-    command = [python_of("fastapi"), "-m", "benchmarks.rivals.web_server", folder, runtime, device, port]
+    command = [python_of("fastapi"), "-m", "benchmarks.rivals.web_server", folder, runtime, port]
     with on_the_servers_cpu():
         server = subprocess.Popen(list(map(str, command)), cwd=ROOT, env=os.environ | ONE_THREAD)
     try:

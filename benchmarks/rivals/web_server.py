@@ -21,23 +21,23 @@ class Answer(BaseModel):
     scores: list[float]
 
 
-def load(folder: Path, runtime: str, device: str) -> Callable[[str, int], tuple[list[str], list[float]]]:
+def load(folder: Path, runtime: str) -> Callable[[str, int], tuple[list[str], list[float]]]:
     if runtime == "pytorch":
         from benchmarks.rivals.pytorch_model import PyTorchModel
 
-        model = PyTorchModel(folder, device)
+        model = PyTorchModel(folder)
         return lambda text, k: model.rank_many([text], k)[0]
     from shortlist import Ranker
 
-    ranker = Ranker.load(folder, threads=1, device=device)
+    ranker = Ranker.load(folder, threads=1)
     return lambda text, k: ((ranking := ranker.rank(text, k)).labels, ranking.scores)
 
 
-def batcher(folder: Path, device: str) -> Callable[[Question], Awaitable[Answer]]:
+def batcher(folder: Path) -> Callable[[Question], Awaitable[Answer]]:
     """Ranks together all the requests that one turn of the event loop has read, so none waits for a timer."""
     from shortlist import Options, Ranker
 
-    ranker, options = Ranker.load(folder, threads=1, device=device), cache(Options)
+    ranker, options = Ranker.load(folder, threads=1), cache(Options)
     waiting: list[tuple[Question, asyncio.Future[Answer]]] = []
 
     def flush() -> None:
@@ -60,9 +60,9 @@ def batcher(folder: Path, device: str) -> Callable[[Question], Awaitable[Answer]
     return answer
 
 
-def one_by_one(folder: Path, runtime: str, device: str) -> Callable[[Question], Awaitable[Answer]]:
+def one_by_one(folder: Path, runtime: str) -> Callable[[Question], Awaitable[Answer]]:
     """In the event loop: on one CPU, a pool of threads would only add contention."""
-    rank = load(folder, runtime, device)
+    rank = load(folder, runtime)
 
     async def answer(question: Question) -> Answer:
         labels, scores = rank(question.text, question.k)
@@ -71,9 +71,9 @@ def one_by_one(folder: Path, runtime: str, device: str) -> Callable[[Question], 
     return answer
 
 
-def main(folder: str, runtime: str, device: str, port: str) -> None:
+def main(folder: str, runtime: str, port: str) -> None:
     app, path = FastAPI(), Path(folder)
-    app.post("/rank")(batcher(path, device) if runtime == "batcher" else one_by_one(path, runtime, device))
+    app.post("/rank")(batcher(path) if runtime == "batcher" else one_by_one(path, runtime))
     uvicorn.run(app, host="127.0.0.1", port=int(port), log_level="warning", timeout_keep_alive=600)
 
 

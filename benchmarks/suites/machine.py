@@ -20,7 +20,7 @@ LIBRARIES = ("numba", "numpy", "torch", "transformers")
 RIVALS = ("pecos", "napkinxc", "omikuji", "fasttext", "faiss", "fastapi", "perf_analyzer")
 
 
-def main(device: str = "cpu") -> None:
+def main() -> None:
     facts = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     model = next(iter(re.findall(r"model name\s*: (.*)", facts)), platform.machine())
     instructions = ", ".join(name for name in INSTRUCTIONS if name in facts.split())
@@ -29,17 +29,10 @@ def main(device: str = "cpu") -> None:
     rows = {
         "CPU": f"{model}, {usable_cpus()} of {os.cpu_count()} CPUs, with {instructions or 'no wide vectors'}",
         "Memory": f"{psutil.virtual_memory().total / 2**30:.0f} GiB",
-        "GPU": "None used" if device == "cpu" else _gpu_name(device),
         "Shortlist on": ", ".join(ours),
         "Other tools": ", ".join(map(pin_of, RIVALS)),
     }
-    publish_table("machine", [{"Part": part, "As measured": text} for part, text in rows.items()], device)
-
-
-def _gpu_name(device: str) -> str:
-    import torch
-
-    return torch.cuda.get_device_name(device)
+    publish_table("machine", [{"Part": part, "As measured": text} for part, text in rows.items()])
 
 
 if __name__ == "__main__":

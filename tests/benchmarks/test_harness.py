@@ -57,22 +57,16 @@ def test_the_break_even_point(gains, expected):
     assert break_even([1_000, 10_000, 100_000], gains) == expected
 
 
-def test_a_table_replaces_only_its_own_and_a_gpu_gets_its_own_page(tmp_path, monkeypatch):
+def test_a_table_replaces_only_its_own(tmp_path, monkeypatch):
     monkeypatch.setattr(publishing, "DOCS", tmp_path)
     (tmp_path / "benchmarks").mkdir()
     page, other = tmp_path / "benchmarks" / "page.md", "<!-- table: b -->\nkept\n<!-- end -->"
     page.write_text(f"<!-- table: a -->\nold\n<!-- end -->\n{other}")
     publishing.publish_table("a", [{"x": "\\1"}, {"x": 2, "y": 3}])
-    for value in ("first", "second"):
-        publishing.publish_table("a", [{"x": value}], device="cuda")
+    publishing.publish_table("a", [{"x": "only printed"}], writes=False)
 
     table = "| x | y |\n| --- | --- |\n| \\1 |  |\n| 2 | 3 |\n"
     assert page.read_text() == f"<!-- table: a -->\n{table}<!-- end -->\n{other}"
-    on_gpu = (tmp_path / publishing.GPU_PAGE).read_text()
-    assert ("first" in on_gpu, on_gpu.count("second")) == (False, 1)
-    publishing.publish_plot("c", b"png", device="cuda")
-    assert "](c-gpu.png)" in (tmp_path / publishing.GPU_PAGE).read_text()
-    assert (tmp_path / publishing.GPU_PAGE).with_name("c-gpu.png").read_bytes() == b"png"
 
 
 def test_a_worker_answers_times_and_reports_its_failure(vector_model, vectors):
@@ -89,8 +83,7 @@ def test_a_worker_answers_times_and_reports_its_failure(vector_model, vectors):
     ("arguments", "cause"),
     [
         ("--data nowhere", "no folder"),
-        ("--device tpu", "cpu or cuda"),
-        ("accuracy --device cuda", "is not one of"),
+        ("no_such_part", "is not one of"),
     ],
 )
 def test_a_wrong_argument_stops_the_run_at_once(arguments, cause):

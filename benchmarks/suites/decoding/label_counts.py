@@ -11,7 +11,6 @@ import torch
 import typer
 
 from benchmarks.harness.decoders import bare_flat_decoder, compiled_decoder, graph_decoder
-from benchmarks.harness.models import for_device
 from benchmarks.harness.publishing import microseconds, publish_plot, publish_table
 from benchmarks.harness.served import triton
 from benchmarks.harness.timing import batches_of, in_turns, mean_time, speed_ratio, timed_calls
@@ -30,23 +29,21 @@ Times = dict[tuple[str, int, str, str], np.ndarray]
 """Seconds [rounds, batches] by place, batch size, case and engine."""
 
 
-def runners(case: TreeCase, place: str, device: str, stack: ExitStack) -> dict[str, Callable[[Any], object]]:
-    head, folder = case.head, for_device(case.folder, device)
+def runners(case: TreeCase, place: str, stack: ExitStack) -> dict[str, Callable[[Any], object]]:
+    head, folder = case.head, case.folder
     if place == "Decoding":
-        graph = graph_decoder(head, int8=device == "cpu", device=device)
-        decoders = bare_flat_decoder(head, K, device), graph, compiled_decoder(head, int8=True)
+        graph = graph_decoder(head, int8=True)
+        decoders = bare_flat_decoder(head, K), graph, compiled_decoder(head, int8=True)
         return {name: at_epsilon(run, head.epsilon) for name, run in zip(ENGINES, decoders, strict=True)}
     if place == "`Ranker`":
-        return {
-            name: Ranker.load(folder, threads=1, engine=name, device=device).rank_many for name in ENGINES
-        }
+        return {name: Ranker.load(folder, threads=1, engine=name).rank_many for name in ENGINES}
     return {
-        name: stack.enter_context(triton(folder, Tuning(device, threads=1, engine=name))).rank_many
+        name: stack.enter_context(triton(folder, Tuning(threads=1, engine=name))).rank_many
         for name in ENGINES
     }
 
 
-def timed(cases: dict[str, TreeCase], place: str, device: str) -> Times:
+def timed(cases: dict[str, TreeCase], place: str) -> Times:
     """All cases take turns too, so that their times can be compared."""
     timers: dict[Any, Callable[[], list[float]]] = {}
     with ExitStack() as stack:
@@ -54,7 +51,7 @@ def timed(cases: dict[str, TreeCase], place: str, device: str) -> Times:
             rows = (case.test.values if place == "Decoding" else case.test.inputs)[
                 : min(MAX_ROWS, case.timed_rows)
             ]
-            for engine, run in runners(case, place, device, stack).items():
+            for engine, run in runners(case, place, stack).items():
                 for size in SIZES:
                     timers[place, size, key, engine] = _timer(run, batches_of(rows, size))
         return in_turns(timers)
@@ -75,7 +72,7 @@ def break_even(labels: list[int], gains: list[float]) -> str:
     return f"{float(f'{crossing:.1g}'):,.0f}"
 
 
-def publish_tables(times: Times, labels: dict[str, int], device: str) -> None:
+def publish_tables(times: Times, labels: dict[str, int]) -> None:
     rows, paying, growth = [], [], defaultdict[str, dict[str, str]](dict)
     for place in PLACES:
         for key, count in labels.items():
@@ -99,9 +96,9 @@ def publish_tables(times: Times, labels: dict[str, int], device: str) -> None:
             step = f"{labels[small]:,} to {labels[large]:,}"
             slow, fast = (times[place, 1, key, "compiled"] for key in (large, small))
             growth[step][place] = speed_ratio(slow, fast, np.median)
-    publish_table("label-counts", rows, device)
-    publish_table("break-even", paying, device)
-    publish_table("latency-growth", [{"Labels": step, **ratios} for step, ratios in growth.items()], device)
+    publish_table("label-counts", rows)
+    publish_table("break-even", paying)
+    publish_table("latency-growth", [{"Labels": step, **ratios} for step, ratios in growth.items()])
 
 
 def plot(times: Times, labels: dict[str, int]) -> bytes:
@@ -122,15 +119,15 @@ def plot(times: Times, labels: dict[str, int]) -> bytes:
         return rendered(figure, "png")
 
 
-def main(device: str = "cpu") -> None:
+def main() -> None:
     torch.set_num_threads(1)
     times: Times = {}
     cases = {key: tree_case(key) for key in CASES}
     labels = {key: case.head.label_count for key, case in cases.items()}
     for place in PLACES:
-        times |= timed(cases, place, device)
-    publish_tables(times, labels, device)
-    publish_plot("label-counts", plot(times, labels), device)
+        times |= timed(cases, place)
+    publish_tables(times, labels)
+    publish_plot("label-counts", plot(times, labels))
 
 
 if __name__ == "__main__":

@@ -46,10 +46,10 @@ class Method(NamedTuple):
     in_table: bool = True
 
 
-def methods(case: TreeCase, device: str) -> list[Method]:
+def methods(case: TreeCase) -> list[Method]:
     head, tree = case.head, case.head.search_tree(int8=True)
     found = [
-        Method(FLAT, "fp32", at_epsilon(bare_flat_decoder(head, K, device), 0)),
+        Method(FLAT, "fp32", at_epsilon(bare_flat_decoder(head, K), 0)),
         Method(FILTER, "top-1 only", filter_tree(case)[0].predictor()),
     ]
     for width in (1, *BEAMS):
@@ -57,7 +57,7 @@ def methods(case: TreeCase, device: str) -> list[Method]:
     for epsilon in EPSILONS:
         search = _with(bound(epsilon_approximate, tree), epsilon)
         found.append(Method(PUBLISHED, epsilon_name(epsilon) if epsilon else "0: exact", search))
-    graph = graph_decoder(head, int8=device == "cpu", device=device)
+    graph = graph_decoder(head, int8=True)
     for family, decoder in ((COMPILED, compiled_decoder(head, int8=True)), (GRAPH, graph)):
         # With rescoring, ε = 0 is flat scoring, whose row is there already.
         for epsilon in sorted({*EPSILONS[: -1 if head.rescore else None], head.epsilon}, reverse=True):
@@ -84,8 +84,8 @@ def filter_tree(case: TreeCase) -> tuple[FilterTree, float]:
     return FilterTree(arrays[0], Layer(*arrays[1:])), float(seconds)
 
 
-def measured(case: TreeCase, device: str) -> list[dict[str, Any]]:
-    tried = {f"{method.family}, {method.setting}": method for method in methods(case, device)}
+def measured(case: TreeCase) -> list[dict[str, Any]]:
+    tried = {f"{method.family}, {method.setting}": method for method in methods(case)}
     searches = {title: method.search for title, method in tried.items()}
     alone, together = (time_in_turns(searches, case.timed_batches(size)) for size in (1, 32))
     results, flat = [], next(iter(tried))
@@ -124,14 +124,14 @@ def plot(results: dict[str, list[dict[str, Any]]]) -> bytes:
         return rendered(figure, "png")
 
 
-def main(device: str = "cpu") -> None:
+def main() -> None:
     torch.set_num_threads(1)
     results = {}
     for key in CASES:
         case = tree_case(key)
-        results[case.title] = found = measured(case, device)
-        publish_table(f"searches-{key}", [result["row"] for result in found if result["in_table"]], device)
-    publish_plot("searches", plot(results), device)
+        results[case.title] = found = measured(case)
+        publish_table(f"searches-{key}", [result["row"] for result in found if result["in_table"]])
+    publish_plot("searches", plot(results))
 
 
 if __name__ == "__main__":

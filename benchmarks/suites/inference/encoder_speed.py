@@ -46,7 +46,7 @@ def products_alone(folder: Path, tokens: dict[str, int]) -> Callable[[Sequence[s
 
     def run(texts: Sequence[str]) -> object:
         count = sum(tokens[text] for text in texts)
-        return session.run(None, {name: array[:count] for name, array in values.items()})
+        return session.run({name: array[:count] for name, array in values.items()})
 
     return run
 

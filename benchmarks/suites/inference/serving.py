@@ -9,7 +9,7 @@ import numpy as np
 import typer
 
 from benchmarks.harness.callers import Load, from_threads, processes
-from benchmarks.harness.models import for_device, sample, trained
+from benchmarks.harness.models import sample, trained
 from benchmarks.harness.perf_analyzer import analyze
 from benchmarks.harness.publishing import percent, publish_table
 from benchmarks.harness.served import NAME, Served, serving
@@ -61,41 +61,41 @@ def answers(server: Served, texts: Sequence[str]) -> list[list[str]]:
         return list(map(rank, texts))
 
 
-def tree(data: Path, device: str) -> None:
-    folder, flags = for_device(trained(data, *TREE)[0], device), (f"--name={NAME}", f"--device={device}")
+def tree(data: Path) -> None:
+    folder, flags = trained(data, *TREE)[0], (f"--name={NAME}",)
     texts = list(sample(data, TREE[0], TEXTS).inputs)
     with ExitStack() as stack:
         starts = {
             "Triton": serving(folder, *flags),
             "Triton, no batching": serving(folder, *flags, "--max-batch-size=1"),
-            "FastAPI, `Ranker`": fastapi(folder, "ranker", device),
-            "FastAPI, `Ranker`, micro-batcher": fastapi(folder, "batcher", device),
+            "FastAPI, `Ranker`": fastapi(folder, "ranker"),
+            "FastAPI, `Ranker`, micro-batcher": fastapi(folder, "batcher"),
         }
         servers = {title: stack.enter_context(start) for title, start in starts.items()}
         first, *others = (answers(server, texts[:CHECKED_TEXTS]) for server in servers.values())
         if any(np.mean([a[0] == b[0] for a, b in zip(first, own, strict=True)]) < 0.9 for own in others):
             raise SystemExit("The servers give different answers, so their speeds cannot be compared.")
         apart = {f"{CALLERS} processes": (stack.enter_context(processes(CALLERS)), 3.0)}
-        publish_table(f"serving-{TREE[0]}", compared(servers, THREADS | apart, texts), device)
+        publish_table(f"serving-{TREE[0]}", compared(servers, THREADS | apart, texts))
 
 
-def cascade(data: Path, device: str) -> None:
-    joined, plain = (for_device(trained(data, *model)[0], device) for model in (CASCADE, MINILM))
-    test, flags = sample(data, CASCADE[0], TEXTS), (f"--name={NAME}", f"--device={device}")
+def cascade(data: Path) -> None:
+    joined, plain = (trained(data, *model)[0] for model in (CASCADE, MINILM))
+    test, flags = sample(data, CASCADE[0], TEXTS), (f"--name={NAME}",)
     texts = list(test.inputs)
     with ExitStack() as stack:
         starts = {
             "Triton, cascade": serving(joined, *flags),
-            "FastAPI, `Ranker`, cascade": fastapi(joined, "ranker", device),
+            "FastAPI, `Ranker`, cascade": fastapi(joined, "ranker"),
             "Triton, MiniLM": serving(plain, *flags),
-            "FastAPI, `Ranker`, MiniLM": fastapi(plain, "ranker", device),
-            "FastAPI, PyTorch, MiniLM": fastapi(plain, "pytorch", device),
+            "FastAPI, `Ranker`, MiniLM": fastapi(plain, "ranker"),
+            "FastAPI, PyTorch, MiniLM": fastapi(plain, "pytorch"),
         }
         servers = {title: stack.enter_context(start) for title, start in starts.items()}
         accuracy = {title: _accuracy(server, test) for title, server in servers.items()}
         rows = [row | {"Top-1 / top-5": accuracy[row["Server"]]} for row in compared(servers, THREADS, texts)]
-        publish_table(f"serving-{CASCADE[0]}", rows, device)
-        _check_generator(servers["Triton, MiniLM"], texts, device)
+        publish_table(f"serving-{CASCADE[0]}", rows)
+        _check_generator(servers["Triton, MiniLM"], texts)
 
 
 def _accuracy(server: Served, test: Examples) -> str:
@@ -103,7 +103,7 @@ def _accuracy(server: Served, test: Examples) -> str:
     return " / ".join(percent(sum(truth in own[:k] for truth, own in pairs) / len(pairs)) for k in (1, 5))
 
 
-def _check_generator(server: Served, texts: Sequence[str], device: str) -> None:
+def _check_generator(server: Served, texts: Sequence[str]) -> None:
     rows = []
     for callers, (load, seconds) in zip((1, CALLERS), THREADS.values(), strict=True):
         generators = {
@@ -114,12 +114,12 @@ def _check_generator(server: Served, texts: Sequence[str], device: str) -> None:
             span = f"{rounds[:, 0].min():,.0f}–{rounds[:, 0].max():,.0f}"
             figures = described(rounds[:, :4])
             rows.append({"Callers": callers, "Generator": title, **figures, "Range of the rate": span})
-    publish_table("perf-analyzer", rows, device)
+    publish_table("perf-analyzer", rows)
 
 
-def main(data: Path, device: str = "cpu") -> None:
-    tree(data, device)  # first, since it needs no DATA
-    cascade(data, device)
+def main(data: Path) -> None:
+    tree(data)  # first, since it needs no DATA
+    cascade(data)
 
 
 if __name__ == "__main__":
