@@ -77,20 +77,3 @@ def test_it_takes_an_update_and_no_id_moves(release, recorded, name, tmp_path):
     new = shortlist.Ranker.load(folder, threads=1)
     assert new.labels == ("first", *old.labels[1:], "new")
     assert "new" in new.rank(examples[0], k=2).labels and 1 not in new.rank(examples[0], k=1000).ids
-
-
-def test_the_release_opens_todays_exports_of_its_format(release, recorded, exported, assert_same_rankings):
-    """A name that changed in both the writer and the reader is missed only by an older reader."""
-    questions = {
-        (name, engine): ("local_answers", exported(name), engine, record.inputs, record.choices)
-        for name, record in recorded.items()
-        for engine in record.answers
-        if manifest_of(exported(name))["format_version"] <= release.format
-    }
-    if not questions:
-        pytest.skip(f"today's exports are past format {release.format}")
-
-    replies = release.ask(questions)
-
-    for name, engine in questions:
-        assert_same_rankings(replies[name, engine], recorded[name].answers[engine])

@@ -39,7 +39,7 @@ def bert(tmp_path_factory):
 @pytest.mark.parametrize("name", ["tags_model", "tag_tree_model"])
 def test_min_score_gives_the_label_set_in_every_engine(name, request):
     folder, rows = request.getfixturevalue(name), tagged_rows(300, 1)
-    assert Manifest.read(folder).format_version == 2
+    assert Manifest.read(folder).format_version == 3
     for engine in Manifest.read(folder).engines:
         ranker = Ranker.load(folder, threads=1, engine=engine)
         found = ranker.rank_many(rows.text, min_score=0.4)

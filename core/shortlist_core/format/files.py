@@ -91,6 +91,7 @@ class ModelFiles:
             catalog.retired,
             catalog.former,
             record.cascade,
+            record.weight_column,
         )
 
     def verify(self, names: Iterable[str]) -> None:

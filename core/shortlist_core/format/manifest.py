@@ -35,10 +35,10 @@ class Manifest:
     files: dict[str, dict[str, int]] = field(default_factory=dict)
     """Every other file by relative path, with its `bytes` and `crc32`."""
     format_version: int = 1
-    joined_preprocessing: schema.Preprocessing = schema.since(2)  # noqa: RUF009
-    joined_encoder: schema.TowerSettings = schema.since(2)  # noqa: RUF009
+    joined_preprocessing: schema.Preprocessing = schema.ABSENT
+    joined_encoder: schema.TowerSettings = schema.ABSENT
     """A second tower, whose features follow the first one's."""
-    renumbered: bool = schema.since(2)
+    renumbered: bool = schema.ABSENT
     """The head has its own order of the labels, without the retired ones. `LABEL_IDS` gives their ids."""
 
     @property
@@ -93,7 +93,7 @@ class Manifest:
             path.relative_to(folder).as_posix(): {"bytes": path.stat().st_size, "crc32": _checksum(path)}
             for path in paths
         }
-        manifest = replace(self, files=files, format_version=_oldest_format(self))
+        manifest = replace(self, files=files, format_version=FORMAT_VERSION)
         stored = manifest.to_json()
         write_json(folder / MANIFEST, stored | {"crc32": _json_checksum(stored)}, indent=2)
         return manifest
@@ -136,16 +136,6 @@ def _reading(path: Path) -> Iterator[None]:
 
 def write_json(path: Path, value: Any, indent: int | None = 0) -> None:
     path.write_text(json.dumps(value, ensure_ascii=False, indent=indent) + "\n", encoding="utf-8")
-
-
-def _oldest_format(section: Any) -> int:
-    present = [
-        (key, getattr(section, key.name)) for key in fields(section) if getattr(section, key.name) is not None
-    ]
-    return max(
-        max(_oldest_format(value) if is_dataclass(value) else 1, key.metadata.get("since", 1))
-        for key, value in present
-    )
 
 
 def _parsed(section: Any, stored: dict[str, Any]) -> Any:

@@ -6,8 +6,8 @@ A field of these classes is a key on disk: renaming one changes the format.
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Self
 
-FORMAT_VERSION = 2
-"""The newest that is read. A model is stored in the oldest format that holds it."""
+FORMAT_VERSION = 3
+"""The one that is written. Every earlier one is read."""
 
 MANIFEST = "manifest.json"
 LABELS = "labels.json"
@@ -27,15 +27,18 @@ COMPILED_FOLDER = "compiled"
 """The arrays of the compiled engine, which compiled.py names."""
 RECENCY = f"{COMPILED_FOLDER}/recency.npy"
 TRAINING_FOLDER = "training"
-"""What only `export` and `update` read: torch weights and held-out rows. It is never published."""
+"""What only `export` and `update` read: torch weights, and statistics of the rows. It is never published."""
 ENCODER_WEIGHTS = f"{TRAINING_FOLDER}/encoder.safetensors"
 JOINED_WEIGHTS = f"{TRAINING_FOLDER}/joined.safetensors"
 HEAD_WEIGHTS = f"{TRAINING_FOLDER}/head.safetensors"
 FAMILIARITY_WEIGHTS = f"{TRAINING_FOLDER}/familiarity.safetensors"
 LABEL_TEXTS = f"{TRAINING_FOLDER}/texts.json"
 TRAINING_KEYS = f"{TRAINING_FOLDER}/keys.npy"
+MEMORY = f"{TRAINING_FOLDER}/memory.npz"
+RANGES = f"{TRAINING_FOLDER}/ranges.npz"
 HOLDOUT = f"{TRAINING_FOLDER}/holdout.safetensors"
 CALIBRATION = f"{TRAINING_FOLDER}/calibration.safetensors"
+"""These two hold real rows. Only formats 1 and 2 have them."""
 
 # The tensors of the graphs.
 NGRAM_FEEDS, TOKEN_FEEDS = ("ngram_ids",), ("input_ids", "attention_mask")
@@ -58,13 +61,8 @@ WEIGHT_PREFIXES = {
 }
 """How the names in the safetensors files start, by the kind of head or tower."""
 
-_ABSENT: Any = None
+ABSENT: Any = None
 """The default of a key that only some kinds have. It is not stored."""
-
-
-def since(format_version: int) -> Any:
-    """The default of a key whose models an older release would misread. A model without it is unaffected."""
-    return field(default=None, metadata={"since": format_version})
 
 
 @dataclass(frozen=True)
@@ -97,31 +95,31 @@ class Framing:
 class Preprocessing:
     kind: str
     # ngrams: runs of up to `longest` characters, and with `words` also words and pairs of words
-    longest: int = _ABSENT
-    words: bool = _ABSENT
-    max_words: int = since(2)
+    longest: int = ABSENT
+    words: bool = ABSENT
+    max_words: int = ABSENT
     """Without it, a text is cut at 2,048 characters."""
-    damped: bool = since(2)
+    damped: bool = ABSENT
     """An n-gram that stands n times in a text counts 1 + ⌊log₂ n⌋ times."""
-    spelled: int | None = since(2)
+    spelled: int | None = ABSENT
     """With it, only so many first characters give runs, and punctuation ends a word."""
     # fields, and the tokens of a record
-    fields: list[dict[str, Any]] = since(2)  # noqa: RUF009
+    fields: list[dict[str, Any]] = ABSENT
     """Each a `Field`."""
     # items
-    max_items: int = since(2)
+    max_items: int = ABSENT
     # tokens
-    max_tokens: int = _ABSENT
-    pad_id: int = _ABSENT
-    lowercase: bool = _ABSENT
-    prompt: str | None = since(2)
+    max_tokens: int = ABSENT
+    pad_id: int = ABSENT
+    lowercase: bool = ABSENT
+    prompt: str | None = ABSENT
     # pixels: `mean` and `std` are on a scale of 0 to 1, and in the encoder's order of channels
-    framing: Framing = _ABSENT
-    mean: list[float] = _ABSENT
-    std: list[float] = _ABSENT
-    bgr: bool = _ABSENT
+    framing: Framing = ABSENT
+    mean: list[float] = ABSENT
+    std: list[float] = ABSENT
+    bgr: bool = ABSENT
     # vector
-    dimension: int = _ABSENT
+    dimension: int = ABSENT
 
 
 class Field(NamedTuple):
@@ -139,23 +137,23 @@ class Field(NamedTuple):
 class TowerSettings:
     kind: str
     name: str
-    revision: str | None = _ABSENT
+    revision: str | None = ABSENT
     """The commit on the hub that the pretrained files came from."""
     # ngram
-    dimension: int = _ABSENT
-    recipe: str = _ABSENT
+    dimension: int = ABSENT
+    recipe: str = ABSENT
     # transformer and vision
-    config: dict[str, Any] = _ABSENT
-    pooling: list[str] = _ABSENT
-    normalize: bool = _ABSENT
-    pooler: bool = _ABSENT
-    unpooled_tokens: int | None = since(2)
+    config: dict[str, Any] = ABSENT
+    pooling: list[str] = ABSENT
+    normalize: bool = ABSENT
+    pooler: bool = ABSENT
+    unpooled_tokens: int | None = ABSENT
     """How many tokens at the start, the prompt's, the pooling leaves out."""
-    layers: list[dict[str, Any]] | None = since(2)  # noqa: RUF009
+    layers: list[dict[str, Any]] | None = ABSENT
     """Each a `Layer`. They follow the pooling, in place of `normalize`."""
     # timm
-    architecture: str = _ABSENT
-    arguments: dict[str, Any] = _ABSENT
+    architecture: str = ABSENT
+    arguments: dict[str, Any] = ABSENT
 
 
 class Layer(NamedTuple):
@@ -178,20 +176,20 @@ class HeadSettings:
     hidden: int
     dropout: float
     # tree
-    level_sizes: list[int] = _ABSENT
-    routing_width: int = _ABSENT
-    rescore: bool = _ABSENT
-    epsilon: float = _ABSENT
-    node_budget: int = _ABSENT
-    multilabel: bool = since(2)
+    level_sizes: list[int] = ABSENT
+    routing_width: int = ABSENT
+    rescore: bool = ABSENT
+    epsilon: float = ABSENT
+    node_budget: int = ABSENT
+    multilabel: bool = ABSENT
     """Each label, and each node of a tree, has a sigmoid of its own in place of a softmax."""
-    renormalizes: bool = since(2)
+    renormalizes: bool = ABSENT
     """The softmax leaves out the labels that a query denies."""
-    codes: int = since(2)
+    codes: int = ABSENT
     """The hidden units are kernels, and give so many values after the features."""
-    split: int = since(2)
+    split: int = ABSENT
     """So many features are the first tower's. They have a trunk of their own, without hidden units."""
-    gate: dict[str, Any] = since(2)  # noqa: RUF009
+    gate: dict[str, Any] = ABSENT
     """The `Gate` of a cascade."""
 
 
@@ -228,20 +226,21 @@ class TrainingRecord:
     """Adam's ε."""
     validation: dict[str, Figures]
     cross_entropy: Figures
-    finetuning: dict[str, Any] = _ABSENT
+    finetuning: dict[str, Any] = ABSENT
     """A `FinetuningRecord`."""
     input_column: str | None = None
     label_column: str | None = None
     label_separator: str | None = None
     user_column: str | None = None
     time_column: str | None = None
-    total_weight: float = _ABSENT
+    weight_column: str | None = None
+    total_weight: float = ABSENT
     """Of the training rows."""
     feature_names: list[str] | None = None
     """The columns of the data frame whose rows were the vectors."""
-    majority_share: float = _ABSENT
+    majority_share: float = ABSENT
     """Of the validation rows, the share that have the commonest training label."""
-    no_holdout: bool = since(2)
+    no_holdout: bool = ABSENT
     """The model trained on the rows in `training/`. Its figures are by leave-one-out, or there are none."""
     cascade: list[Figures] | None = None
     """Accuracy on the validation rows as more of them are `escalated`. The gate's own point comes first."""
@@ -268,17 +267,17 @@ class ExportRecord:
     precision: str
     files: list[str]
     longest_list: int
-    parity: dict[str, float] = _ABSENT
+    parity: dict[str, float] = ABSENT
     """`Gaps`."""
-    validation: Figures = _ABSENT
+    validation: Figures = ABSENT
     reason: str = "as asked"
     flat_temperature: float | None = None
     """Of a rescoring tree: its scores over all labels are calibrated once divided by this, as logits."""
-    beam: int = _ABSENT
+    beam: int = ABSENT
     """The width of the GPU form's search, unless that scores every label."""
-    width: int = _ABSENT
+    width: int = ABSENT
     """Of what the labels' weights read."""
-    table: dict[str, Any] = since(2)  # noqa: RUF009
+    table: dict[str, Any] = ABSENT
     """The `Span` of the table of embeddings, which the compiled engine shares with the graph."""
 
 
@@ -322,6 +321,7 @@ class Description:
     former: dict[str, str] = field(default_factory=dict)
     """From a label's earlier name to its present one."""
     cascade: list[Figures] | None = None
+    weight_column: str | None = None
 
 
 class StoredCatalog(NamedTuple):

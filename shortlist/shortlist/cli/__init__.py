@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from shortlist.cli import parsing, ranking, serving, training
+from shortlist.cli import parsing, ranking, serving, training, updating
 from shortlist.cli.process import checked_output, ending_like_ctrl_c
 from shortlist_core.errors import ShortlistError
 
@@ -14,7 +14,7 @@ app = typer.Typer(
 )
 for command in (
     training.train,
-    training.update,
+    updating.update,
     training.export,
     ranking.predict,
     ranking.evaluate,

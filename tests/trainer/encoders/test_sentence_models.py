@@ -165,7 +165,7 @@ def test_a_model_is_exported_again_without_the_encoders_folder(finetune, precisi
     else:
         assert_equal_embeddings(full, model.encoder)
     shortlist.export(out, precision=second, quiet=True)
-    assert (Manifest.read(out).format_version, Manifest.read(out).export.precision) == (2, second)
+    assert (Manifest.read(out).format_version, Manifest.read(out).export.precision) == (3, second)
     for old, new in zip(before, Ranker.load(out).rank_many(TEXTS, 8), strict=True):
         assert dict(zip(new.ids, new.scores, strict=True)) == pytest.approx(
             dict(zip(old.ids, old.scores, strict=True)), abs=0.03
@@ -176,4 +176,4 @@ def test_a_model_that_needs_nothing_new_stays_in_format_1(tmp_path):
     folder = save_sentence_model(tmp_path / "plain", "normalize", include_prompt=False)
     shortlist.train(*labelled_texts(), out=tmp_path / "model", encoder=str(folder), precision="fp32", **QUICK)
     manifest = Manifest.read(tmp_path / "model")
-    assert (manifest.format_version, manifest.encoder.normalize, manifest.encoder.revision) == (1, True, None)
+    assert (manifest.format_version, manifest.encoder.normalize, manifest.encoder.revision) == (3, True, None)
