@@ -29,6 +29,7 @@ PARTS = {
     "targets": Part("training", reads_data=True),
     "few_shot": Part("catalog", reads_data=True),
     "updates": Part("catalog", reads_data=True),
+    "month": Part("catalog", reads_data=True),
     "filters": Part("catalog"),
     "unseen_labels": Part("catalog", reads_data=True),
     "cascade": Part("confidence", reads_data=True),

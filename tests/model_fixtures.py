@@ -4,6 +4,7 @@ import csv
 import random
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from hypothesis import settings
 import shortlist
 from shortlist.demo import phrases_by_category
 from shortlist_trainer.encoders.defaults import DEFAULT_TEXT_ENCODER
+from shortlist_trainer.model import TrainedModel
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -28,6 +30,35 @@ def write_csv(path, rows, header=("text", "label"), **options):
 def run_cli(*arguments, **options):
     command = [sys.executable, "-m", "shortlist", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+_HELD_OUT = {}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _noting_held_out_rows():
+    """A folder has no rows, so those of every model that this process trains are noted, by its weights."""
+    from shortlist_export import exporter
+
+    def write_model(model, *arguments, **options):
+        if model.holdout:
+            _HELD_OUT[model.head.output.weight.detach().numpy()[:2].tobytes()] = (
+                model.holdout,
+                model.calibration,
+            )
+        return real(model, *arguments, **options)
+
+    real = exporter.write_model
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(exporter, "write_model", write_model)
+        yield
+
+
+def with_its_rows(folder):
+    """The trained model as its first export got it."""
+    model = TrainedModel.load(folder)
+    holdout, calibration = _HELD_OUT[model.head.output.weight.detach().numpy()[:2].tobytes()]
+    return replace(model, holdout=holdout, calibration=calibration, measured={})
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,6 @@ from torch.nn.functional import normalize
 import shortlist
 from shortlist_core.data.catalog import Catalog
 from shortlist_core.data.label_sets import LabelSets
-from shortlist_core.inputs import KINDS
 from shortlist_trainer.heads import FlatHead, TreeHead
 from shortlist_trainer.model import Holdout, TrainedModel
 from shortlist_trainer.trees.shape import Tree
@@ -39,7 +38,7 @@ def vector_tree(labels: int, rows: int, folder: Path) -> tuple[TrainedModel, np.
     # A small real model gives all that stands around the head.
     shortlist.train(queries, [str(row % 2) for row in range(rows)], out=folder, precision="fp32", **QUICK)  # type: ignore[arg-type]
     small = TrainedModel.load(folder)
-    held = Holdout(list(map(KINDS["vector"].encode, queries[:64])), LabelSets.one_each(truth[:64].numpy()))
+    held = Holdout(list(queries[:64]), LabelSets.one_each(truth[:64].numpy()))
     catalog = Catalog(tuple(map(str, range(labels))))
     return replace(small, head=head, catalog=catalog, counts=None, holdout=held, calibration=held), queries
 

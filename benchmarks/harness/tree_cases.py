@@ -13,7 +13,12 @@ from benchmarks.datasets import taxa
 from benchmarks.harness.decoders import Decoder
 from benchmarks.harness.models import TEST_ROWS, sample, split_file, trained
 from benchmarks.harness.timing import batches_of
+from shortlist_core.data.catalog import for_training
+from shortlist_core.data.catalog_files import read_catalog
+from shortlist_core.data.examples import read_examples
 from shortlist_core.request.batch import Query, query_feeds
+from shortlist_trainer.config import TrainConfig
+from shortlist_trainer.dataset import split_examples
 from shortlist_trainer.heads import TreeHead
 from shortlist_trainer.model import TrainedModel
 
@@ -70,7 +75,13 @@ class TreeCase:
 
     @cached_property
     def validation(self) -> Rows:
-        return self._embedded(self.model.inputs_of(self.model.holdout), self.model.holdout.truth.ids)
+        """The rows that its training held out, which the same seed holds out again."""
+        examples = read_examples(split_file(None, self.name, "train"))
+        if self.name == taxa.NAME:
+            listed = read_catalog(split_file(None, self.name, "labels"))
+            examples = examples.in_catalog(for_training(examples.catalog, listed, None)[0])
+        held = split_examples(examples, None, TrainConfig()).valid
+        return self._embedded(list(held.inputs), self.model.catalog.ids_of(held.labels))
 
     def rows_of(self, split: str, most: int | None = None) -> Rows:
         rows, ids = (

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+import torch
 
 from shortlist_core.errors import InputError
 from shortlist_core.evaluation.outcomes import evaluate_rows
 from shortlist_core.format import schema
 from shortlist_core.format.atomic import link_or_copy
 from shortlist_core.format.files import ModelFiles
-from shortlist_core.format.manifest import Manifest
+from shortlist_core.format.manifest import Manifest, write_json
 from shortlist_core.format.schema import COMPILED_FOLDER, TRUE_SCORES, ExportRecord
 from shortlist_core.request.planner import Coverage
 from shortlist_core.runtime.ranker import Ranker
@@ -27,9 +28,10 @@ from shortlist_export.encoder.bert import bert_graph, is_plain_bert
 from shortlist_export.graph.files import load_graph
 from shortlist_export.graphs import write_graphs
 from shortlist_export.parity import ParityCheck, ParityError, int8_cost
-from shortlist_export.precision.conversion import at_precision
+from shortlist_export.precision.conversion import at_precision, measure_peaks
+from shortlist_export.probes import probes
 from shortlist_trainer.heads import TreeHead
-from shortlist_trainer.model import TrainedHead, TrainedModel
+from shortlist_trainer.model import Holdout, TrainedHead, TrainedModel
 
 PRECISIONS = ("auto", "fp32", "fp16", "int8")
 ROWS_PER_CALL = 256
@@ -48,10 +50,13 @@ def write_model(model: TrainedModel, folder: Path, precision: str, threads: int 
     return _Export(model, folder, threads).run(checked_precision(precision))
 
 
-def write_with_head(
-    old: ModelFiles, model: TrainedHead, parity: ParityCheck, folder: Path, threads: int | None
-) -> Manifest:
-    """Likewise, with the encoder that is already exported in `old`."""
+def write_update(old: ModelFiles, model: TrainedHead, folder: Path, threads: int | None) -> Manifest:
+    """Likewise, at the precision of `old`. A model without an encoder keeps the one that is exported there."""
+    if isinstance(model, TrainedModel):
+        kept = {"validation": {old.manifest.export.precision: old.manifest.export.validation}}
+        kept["flat_temperature"] = old.manifest.export.flat_temperature  # type: ignore[assignment]
+        model = replace(model, measured=kept | model.measured)
+        return write_model(model, folder, old.manifest.export.precision, threads)
     before, export = old.manifest, old.manifest.export
     old.verify(before.files)
     model.save(folder)
@@ -59,7 +64,13 @@ def write_with_head(
         load_graph(old.folder, schema.ENCODER_GRAPH), model.head, model.positions, export.precision, folder
     )
     files += write_head_arrays(model.head, "compiled" in before.engines, export.precision == "int8", folder)
-    for name in before.files.keys() - {TRUE_SCORES, schema.CATALOG, schema.LABEL_IDS}:
+    for name in before.files.keys() - {
+        TRUE_SCORES,
+        schema.CATALOG,
+        schema.LABEL_IDS,
+        schema.HOLDOUT,
+        schema.CALIBRATION,
+    }:
         if not (folder / name).exists():
             link_or_copy(old.folder / name, folder / name)
     own: dict[str, Any] = {
@@ -72,46 +83,58 @@ def write_with_head(
         "renumbered": model.label_ids is not None or None,
     }
     manifest = replace(before, head=model.head.settings(), training=model.record, **shape)
-    with model.head.trunk.bypassed():
-        record = _checked(
-            model, replace(export, **own), lambda r: replace(manifest, export=r), parity, folder, threads
-        )
+    inputs = probes(model, before.preprocessing)
+    values = torch.from_numpy(Ranker.load(old.folder, threads=threads)._features(inputs))
+    parity = ParityCheck(inputs, values, model.head.on_values(), model.positions)
+    record = _checked(
+        model, replace(export, **own), lambda r: replace(manifest, export=r), parity, folder, threads
+    )
     return replace(manifest, export=record).write(folder)
 
 
 class _Export:
     def __init__(self, model: TrainedModel, folder: Path, threads: int | None) -> None:
-        self.model, self.folder, self.threads = model, folder, threads
-        model.save(folder)
-        self.parity = ParityCheck.of(model)
+        self.model, self.folder, self.threads = model.remembering(model.values), folder, threads
+        self.model.save(folder)
+        self.parity, self.measured = ParityCheck.of(model), dict(model.measured)
         note("Exporting to ONNX")
-        self.reference, self.flat_temperature = model.record.validation.get(model.record.loss, {}), None
-        if isinstance(head := model.head, TreeHead) and not model.record.no_holdout:
+        self.reference = model.record.validation.get(model.record.loss, {})
+        if isinstance(head := model.head, TreeHead) and (held := _validation_rows(model)):
             # Measured anew, as an older release did it otherwise.
-            self.reference = head.measure(*(valid := model.validation_rows("Scoring validation rows")))
+            self.reference = head.measure(*(valid := model.labelled(held, "Scoring validation rows")))
             if head.rescore and head.epsilon and not (head.multilabel or head.renormalizes):
-                self.flat_temperature = head.flat_temperature(*valid[:2])
+                self.measured["flat_temperature"] = head.flat_temperature(*valid[:2])
 
     def run(self, precision: str) -> Manifest:
         record = self._choose() if precision == "auto" else self._attempt(precision)
-        if precision == "int8" and self.reference and (cost := int8_cost(record, self.reference)):
+        if precision == "int8" and (cost := self.measured.get("int8_cost")):
             warn(f"{cost}; --precision auto would have taken fp32")
+        if self.model.encoder.pretrained and self.model.holdout:
+            measure_peaks(self._graph("fp16"), self.model, self.measured, self.threads)
+        write_json(self.folder / schema.RANGES, self.measured, indent=None)
         note(f"Exported in {record.precision}: {record.reason}")
-        return self.model.manifest(replace(record, flat_temperature=self.flat_temperature)).write(self.folder)
+        record = replace(record, flat_temperature=self.measured.get("flat_temperature"))
+        return self.model.manifest(record).write(self.folder)
 
     def _choose(self) -> ExportRecord:
-        if self.model.record.no_holdout:
+        """A later export has no rows, and goes by what int8 cost on them."""
+        if not _validation_rows(self.model) and "int8_cost" not in self.measured:
             return replace(self._attempt("fp32"), reason="no held-out rows could show what int8 costs")
         try:
-            cost = int8_cost(record := self._attempt("int8"), self.reference)
+            record = None if self.measured.get("int8_cost") else self._attempt("int8")
         except ParityError as error:
-            cost = str(error)
-        if cost:
+            self.measured["int8_cost"] = str(error)
+        if cost := self.measured["int8_cost"]:
             return replace(self._attempt("fp32"), reason=cost)
+        assert record
         top1, top5 = (100 * (record.validation[key] - self.reference[key]) for key in ("top1", "top5"))
         return replace(
             record, reason=f"int8 changes top-1 on validation by {top1:+.2f} points, top-5 by {top5:+.2f}"
         )
+
+    def _graph(self, precision: str) -> ir.Model:
+        tower = self.model.tower
+        return bert_graph(tower, precision == "fp16") if is_plain_bert(tower) else self._traced
 
     @cached_property
     def _traced(self) -> ir.Model:
@@ -122,10 +145,7 @@ class _Export:
     def _attempt(self, precision: str) -> ExportRecord:
         model, folder, int8, pretrained = self.model, self.folder, precision == "int8", None
         if model.encoder.pretrained:
-            graph = (
-                bert_graph(model.tower, precision == "fp16") if is_plain_bert(model.tower) else self._traced
-            )
-            pretrained = at_precision(graph, precision, model, self.threads)
+            pretrained = at_precision(self._graph(precision), precision, model, self.measured, self.threads)
         bag, compiled = bag_of(model, int8), embeds_compiled(model)
         shutil.rmtree(folder / COMPILED_FOLDER, ignore_errors=True)
         files, table = write_graphs(
@@ -139,8 +159,18 @@ class _Export:
             "beam": beam_width(model.head) if precision == "fp16" else None,
             "table": table._asdict() if table and compiled else None,
         }
-        record = ExportRecord(precision, files, _longest_list(model), **own)
-        return _checked(model, record, model.manifest, self.parity, folder, self.threads)
+        figures = self.measured.setdefault("validation", {})
+        known = figures.get(precision, self.reference)
+        record = ExportRecord(precision, files, _longest_list(model), validation=known, **own)
+        record = _checked(model, record, model.manifest, self.parity, folder, self.threads)
+        if _validation_rows(model):
+            figures[precision] = record.validation
+            self.measured |= {"int8_cost": int8_cost(record, self.reference)} if int8 else {}
+        return record
+
+
+def _validation_rows(model: TrainedHead) -> Holdout | None:
+    return None if model.record.no_holdout else model.holdout
 
 
 def _longest_list(model: TrainedHead) -> int:
@@ -155,24 +185,26 @@ def _checked(
     folder: Path,
     threads: int | None,
 ) -> ExportRecord:
-    """Check and measure the written model as users will run it, and calibrate its coverage."""
+    """Check the written model as users will run it. With held-out rows, measure it and calibrate coverage."""
     longest = record.longest_list
     Coverage(np.zeros(0, np.float32) if model.true_scores is None else model.true_scores, longest).save(
         folder
     )
     manifest(record).write(folder)
     gaps, ranker = parity.run(folder, record.precision, threads)
-    if model.record.no_holdout:
-        return replace(record, parity=gaps, validation=model.record.validation.get(model.record.loss, {}))
-    Coverage.of(_true_scores(model, ranker, longest), model.calibration.truth, longest).save(folder)
-    labels = model.holdout.truth.named(model.catalog.names)
-    outcomes = evaluate_rows(ranker, model.inputs_of(model.holdout), labels, searches=model.head.searches)
+    if not (held := _validation_rows(model)) or not model.calibration:
+        return replace(record, parity=gaps)
+    Coverage.of(_true_scores(model.calibration, ranker, longest), model.calibration.truth, longest).save(
+        folder
+    )
+    labels = held.truth.named(model.catalog.names)
+    outcomes = evaluate_rows(ranker, held.inputs, labels, searches=model.head.searches)
     return replace(record, parity=gaps, validation=outcomes.summary())
 
 
-def _true_scores(model: TrainedHead, ranker: Ranker, longest: int) -> np.ndarray:
+def _true_scores(calibration: Holdout, ranker: Ranker, longest: int) -> np.ndarray:
     """Of each true label of the calibration rows."""
-    inputs, truth = model.inputs_of(model.calibration), model.calibration.truth
+    inputs, truth = calibration.inputs, calibration.truth
     scores = np.zeros(len(truth.ids), np.float32)
     for start in range(0, len(inputs), ROWS_PER_CALL):
         rankings = ranker.rank_many(inputs[start : start + ROWS_PER_CALL], longest)

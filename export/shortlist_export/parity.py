@@ -1,7 +1,7 @@
-"""Checks an exported model against the torch model that it came from, on real rows."""
+"""Checks an exported model against the torch model that it came from."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator, Sized
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,9 +17,11 @@ from shortlist_core.runtime.gpu.engine import GpuEngine
 from shortlist_core.runtime.onnx import Hardware
 from shortlist_core.runtime.ranker import Ranker
 from shortlist_core.system.cpus import usable_cpus
+from shortlist_export.probes import probes
+from shortlist_trainer.heads import Head
 from shortlist_trainer.heads.shrinking import accuracy_lost
 from shortlist_trainer.heads.trunks import JoinedTrunk
-from shortlist_trainer.model import TrainedHead, TrainedModel
+from shortlist_trainer.model import TrainedModel
 
 PARITY_ROWS = 96
 BATCH_SIZES = (1, 3, 7, PARITY_ROWS)
@@ -45,20 +47,30 @@ class ParityError(ModelError):
     pass
 
 
+@dataclass
 class ParityCheck:
-    def __init__(self, model: TrainedHead, features_of: Callable[[list[Any]], Tensor]) -> None:
-        """`features_of` gives what the head reads."""
-        inputs = model.inputs_of(model.holdout)[:2048]
-        # Spread over all lengths, from the shortest to the longest.
-        by_length = np.argsort([len(stored) for stored in model.holdout.inputs[:2048]], kind="stable")
-        chosen = by_length[np.linspace(0, len(inputs) - 1, PARITY_ROWS).astype(int)]
-        self.inputs: list[Any] = [inputs[row] for row in np.random.default_rng(0).permutation(chosen)]
-        self.features, self.head, self.positions = features_of(self.inputs), model.head, model.positions
+    inputs: list[Any]
+    features: Tensor
+    """What `head` reads for them."""
+    head: Head
+    positions: np.ndarray
 
     @classmethod
     @torch.no_grad()
     def of(cls, model: TrainedModel) -> Self:
-        check = cls(model, partial(model.features, description="Scoring rows for the parity check"))
+        """On the validation rows if they are at hand, and else on made-up inputs."""
+        if model.holdout:
+            inputs = list(model.holdout.inputs[:2048])
+            # Spread over all lengths, from the shortest to the longest.
+            by_length = np.argsort(
+                [len(own) if isinstance(own, Sized) else 0 for own in inputs], kind="stable"
+            )
+            chosen = by_length[np.linspace(0, len(inputs) - 1, PARITY_ROWS).astype(int)]
+            inputs = [inputs[row] for row in np.random.default_rng(0).permutation(chosen)]
+        else:
+            inputs = probes(model, model.encoder.towers[0].preprocessor.settings)
+        features = model.features(inputs, "Scoring rows for the parity check")
+        check = cls(inputs, features, model.head, model.positions)
         if isinstance(trunk := model.head.trunk, JoinedTrunk) and trunk.rule:
             margins = trunk.margins(check.features)[:, 0].abs()  # rounding may move a row across the gate
             clear = (margins >= min(GATE_MARGIN, margins.median().item())).nonzero()[:, 0].tolist()

@@ -1,11 +1,12 @@
-"""`update`: changes a model's labels in seconds, and moves no id."""
+"""`update`: teaches a model new rows and changes its labels in seconds, and moves no id."""
 
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from operator import ne
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,13 +20,16 @@ from shortlist_core.errors import DataError, InputError
 from shortlist_core.format.atomic import link_or_copy
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.manifest import Manifest, staged_model
-from shortlist_core.format.schema import CATALOG, LABEL_TEXTS, LABELS, TRAINING_FOLDER, Figures
+from shortlist_core.format.schema import CALIBRATION, CATALOG, HOLDOUT, LABEL_TEXTS, LABELS, TRAINING_FOLDER
 from shortlist_core.inputs import KINDS
 from shortlist_core.limits import MAX_LABEL_CHARACTERS
 from shortlist_core.request.columns import ColumnOrder, NamedRow
 from shortlist_core.request.options import whole_number
 from shortlist_core.system.extras import needs_extra
 from shortlist_core.system.progress import silenced, warn
+
+if TYPE_CHECKING:
+    from shortlist_trainer.update import Updated
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,10 @@ class UpdateResult:
     """From the old name to the new one, which for a merge was a label already."""
     before: dict[str, float]
     after: dict[str, float]
-    """`rows`, `top1` and `top5` on held-out rows of the earlier labels. Empty if no weight changed."""
+    """`rows`, `top1` and `top5` of the earlier labels, on rows drawn from the model's memory.
+
+    Empty if only names and attributes changed.
+    """
 
 
 def update(
@@ -48,6 +55,8 @@ def update(
     catalog: Any = None,
     rename: Mapping[str, str] | None = None,
     retire: Iterable[str] | None = None,
+    retire_missing: bool = False,
+    restore: Iterable[str] | None = None,
     out: str | os.PathLike[str] | None = None,
     input_column: str | list[str] | None = None,
     label_column: str | None = None,
@@ -59,10 +68,13 @@ def update(
     """Change the labels of the folder `model`, in place or into `out`. It changes whole or not at all.
 
     `data` and `labels` are as in `train`: examples of new labels or of old ones. `catalog` adds labels, and
-    sets texts and attributes; labels that it does not list stay. `rename` maps old names to new ones, and a
-    name that is taken merges the two. Only new names and attributes need neither torch nor `training/`.
+    sets texts and attributes; labels that it does not list stay, unless `retire_missing`. `rename` maps old
+    names to new ones, and a name that is taken merges the two. `restore` brings retired labels back. Only
+    new names and attributes need neither torch nor `training/`.
     """
-    if data is None and catalog is None and not rename and not retire:
+    if retire_missing and catalog is None:
+        raise InputError("retire_missing retires the labels that a catalog lacks, so it needs a catalog")
+    if data is None and catalog is None and not rename and not retire and not restore:
         raise InputError(
             "there is nothing to change; give examples, a catalog, or labels to rename or retire"
         )
@@ -74,34 +86,109 @@ def update(
     with needs_extra("cpu", "Updating"), silenced(quiet), staged_model(folder) as stage:
         files = ModelFiles(Path(model))  # under the lock, so that no other update is lost
         old = Catalog.load(files, texts=True)
-        renamed = old.renaming(_renames(old, rename or {}))
-        new = renamed if catalog is None else _with_listed(renamed, read_catalog(catalog, encoding, renamed))
+        renamed = _restoring(old.renaming(_renames(old, rename or {})), restore)
+        listed = (
+            None if catalog is None else renamed.in_present_names(read_catalog(catalog, encoding, renamed))
+        )
+        new = renamed if listed is None else _with_listed(renamed, listed, _is_trainable(files))
         examples = no_examples(files.manifest.input)
         if data is not None:
             columns = Columns(input_column, label_column, weight=weight_column, model=files.description())
             examples = _examples(files, read_examples(data, labels, columns, encoding))
             warn_of_near_misses(examples.source, examples.catalog.names, new.ids)
-            new = new.with_labels_of(examples.catalog)
-        examples = examples.in_catalog(new := _retiring(new, retire, examples))
-        described, figures = _newly_described(files, renamed, new, examples), dict[str, Figures]()
-        if len(examples) or len(described) or not np.array_equal(old.active, new.active):
-            with needs_extra("train,cpu", "Changing the labels"):
-                from shortlist_export.update import write_update
-                from shortlist_trainer.runs.devices import torch_settings
-            with torch_settings(threads):
-                figures = write_update(files, new, examples, described, stage, threads)
-            _warn_of_calibration(files, bool(Changes.between(old, new).added))
+            new = _with_examples(new, examples)
+        examples = examples.in_catalog(new)
+        missing = [] if listed is None else _missing(new, listed, examples)
+        new = _retiring(new, [*_names("retire", retire), *missing * retire_missing], examples)
+        described, updated = _newly_described(old, renamed, new, examples), None
+        learns = len(examples) or len(described) or not np.array_equal(old.active, new.active)
+        if learns or old.names != new.names:
+            _check_not_served(folder)
+        if learns or (_holds_rows(files) and find_spec("torch")):
+            updated = _learn(files, new, replace(examples, catalog=new), described, stage, threads)
         else:
             _write_catalog(files, new, stage)
-    changes = Changes.between(old, new)
+    changes, updated = Changes.between(old, new), updated if learns else None
     if not quiet:
-        print(*map(printable, _report(changes, renamed, new, len(examples), figures)), sep="\n")
-    moves, before, after = (
-        changes.renamed | changes.merged,
-        figures.get("before", {}),
-        figures.get("after", {}),
+        lines = _changed(changes, renamed, new) + (_learned(updated, len(examples)) if updated else [])
+        if missing and not retire_missing:
+            lines.append(
+                f"The catalog lacks {len(missing):,} label(s), which stay unless --retire-missing retires "
+                f"them: {some_of(quoted(missing))}"
+            )
+        print(*map(printable, lines or ["Nothing changes"]), sep="\n")
+    if updated and not updated.step:
+        warn(
+            "the new rows would make the earlier labels worse, so their weights stay; check the rows' labels"
+        )
+    before, after = (updated.before, updated.after) if updated else ({}, {})
+    return UpdateResult(
+        folder, changes.added, changes.retired, changes.renamed | changes.merged, before, after
     )
-    return UpdateResult(folder, changes.added, changes.retired, moves, before, after)
+
+
+def _learn(
+    files: ModelFiles,
+    catalog: Catalog,
+    examples: Examples,
+    described: np.ndarray,
+    folder: Path,
+    threads: int | None,
+) -> "Updated":
+    with needs_extra("train,cpu", "Changing the labels"):
+        from shortlist_export.exporter import write_update
+        from shortlist_trainer.runs.devices import torch_settings
+        from shortlist_trainer.update import update
+    with torch_settings(threads):
+        updated = update(files, catalog, examples, described, threads)
+        write_update(files, updated.model, folder, threads)
+    return updated
+
+
+def _is_trainable(files: ModelFiles) -> bool:
+    return (files.folder / TRAINING_FOLDER).is_dir()
+
+
+def _holds_rows(files: ModelFiles) -> bool:
+    """As formats 1 and 2 do. They go in any case, and with torch a memory is made of them first."""
+    return (files.folder / HOLDOUT).is_file()
+
+
+def _check_not_served(folder: Path) -> None:
+    """Callers keep a version's labels by its number, so only their attributes may change under it."""
+    for version in (folder.resolve(), folder.resolve().parent):
+        if version.name.isdecimal() and (version.parent / "config.pbtxt").is_file():
+            raise InputError(
+                f"{folder} is version {version.name} of a repository, whose labels must keep their meaning; "
+                "write the change to another folder with --out, and publish that"
+            )
+
+
+def _names(option: str, names: Iterable[str] | None) -> list[str]:
+    if isinstance(names, str):
+        raise InputError(f"{option} is a list of labels, not {names!r:.60}")
+    return list(names or ())
+
+
+def _restoring(catalog: Catalog, restore: Iterable[str] | None) -> Catalog:
+    for name in (names := _names("restore", restore)):
+        if name not in catalog.retired:
+            raise InputError(f"cannot restore {name!r:.80}: it is not a retired label of this model")
+    return catalog.listing(Catalog(tuple(names))) if names else catalog
+
+
+def _with_examples(catalog: Catalog, examples: Examples) -> Catalog:
+    """A retired item that stands only within histories is no example of itself."""
+    extended = catalog.with_labels_of(examples.catalog)
+    shown = extended.names_of(extended.ids_of(examples.catalog.names)[np.unique(examples.targets.ids)])
+    return extended.retiring(catalog.retired.difference(shown))
+
+
+def _missing(catalog: Catalog, listed: Catalog, examples: Examples) -> list[str]:
+    """The active labels that neither the list nor the examples have."""
+    lacking = catalog.active.copy()
+    lacking[catalog.ids_of(listed.names)] = lacking[examples.targets.ids] = False
+    return catalog.names_of(np.flatnonzero(lacking)).tolist()
 
 
 def _renames(catalog: Catalog, rename: Mapping[str, str]) -> dict[str, str]:
@@ -122,12 +209,16 @@ def _renames(catalog: Catalog, rename: Mapping[str, str]) -> dict[str, str]:
     return {old: new for old, new in rename.items() if old != new}
 
 
-def _with_listed(catalog: Catalog, listed: Catalog) -> Catalog:
+def _with_listed(catalog: Catalog, listed: Catalog, learns_texts: bool) -> Catalog:
     """A list that is sent again for its stock must not bring back what was retired."""
-    listed = catalog.in_present_names(listed)
+    if listed.texts and not learns_texts:
+        warn(f"the catalog's texts are not learned, since a published copy has no {TRAINING_FOLDER}/ folder")
+        listed = replace(listed, texts={})
     warn_of_near_misses("the catalog", listed.names, catalog.ids)
     if retired := [name for name in listed.names if name in catalog.retired]:
-        warn(f"the catalog lists retired labels, which only examples bring back: {some_of(quoted(retired))}")
+        warn(
+            f"the catalog lists retired labels, which examples or --restore bring back: {some_of(quoted(retired))}"
+        )
     extended = catalog.listing(listed).retiring(retired)
     return replace(
         extended, former={**extended.former, **{k: v for k, v in catalog.former.items() if k in retired}}
@@ -148,11 +239,9 @@ def _examples(files: ModelFiles, examples: Examples) -> Examples:
     return examples
 
 
-def _retiring(catalog: Catalog, retire: Iterable[str] | None, examples: Examples) -> Catalog:
-    if isinstance(retire, str):
-        raise InputError(f"retire is a list of labels, not {retire!r:.60}")
-    names, shown = set(), set(catalog.ids_of(examples.catalog.names).tolist())
-    for name in retire or ():
+def _retiring(catalog: Catalog, retire: list[str], examples: Examples) -> Catalog:
+    names, shown = set(), set(examples.targets.ids.tolist())
+    for name in retire:
         if name not in catalog.ids or catalog.ids[name] in shown:
             cause = (
                 f"{examples.source} has examples of it"
@@ -166,38 +255,25 @@ def _retiring(catalog: Catalog, retire: Iterable[str] | None, examples: Examples
     return catalog
 
 
-def _newly_described(files: ModelFiles, old: Catalog, new: Catalog, examples: Examples) -> np.ndarray:
-    """The labels with a text that the model has not read, and new ones with nothing but their name."""
-    bare = np.setdiff1d(np.arange(len(old), len(new)), examples.targets.ids).tolist()
-    texts = new.texts.items() if (files.folder / TRAINING_FOLDER).is_dir() else ()
+def _newly_described(old: Catalog, renamed: Catalog, new: Catalog, examples: Examples) -> np.ndarray:
+    """The labels with a text that the model has not read, and new or restored ones without examples."""
+    fresh = np.setdiff1d(np.arange(len(new)), np.flatnonzero(old.active))
+    bare, texts = np.setdiff1d(fresh, examples.targets.ids).tolist(), new.texts.items()
     labels = np.unique(
-        np.array(bare + [new.slots[name] for name, text in texts if old.texts.get(name) != text], int)
+        np.array(bare + [new.slots[name] for name, text in texts if renamed.texts.get(name) != text], int)
     )
     return labels[new.active[labels]]
 
 
 def _write_catalog(files: ModelFiles, catalog: Catalog, folder: Path) -> None:
-    trainable = (files.folder / TRAINING_FOLDER).is_dir()
-    files.verify(names := files.manifest.files if trainable else files.manifest.runtime_files)
-    for name in set(names) - {LABELS, CATALOG, LABEL_TEXTS}:
+    files.verify(names := files.manifest.files if _is_trainable(files) else files.manifest.runtime_files)
+    for name in set(names) - {LABELS, CATALOG, LABEL_TEXTS, HOLDOUT, CALIBRATION}:
         link_or_copy(files.folder / name, folder / name)
     catalog.save(folder)
     files.manifest.write(folder)
 
 
-def _warn_of_calibration(files: ModelFiles, adds: bool) -> None:
-    if files.manifest.training.no_holdout:
-        warn("this model holds no rows out, so its scores are not calibrated anew, and coverage is refused")
-    elif adds:
-        warn(
-            "the held-out rows have none of the new labels, so calibration and coverage hold only for inputs "
-            "of the earlier ones, until `train --from`"
-        )
-
-
-def _report(
-    changes: Changes, old: Catalog, new: Catalog, rows: int, figures: dict[str, Figures]
-) -> list[str]:
+def _changed(changes: Changes, old: Catalog, new: Catalog) -> list[str]:
     def values(catalog: Catalog, name: str) -> list[Any]:
         return (
             catalog.attributes[name].values[: len(old)] if name in catalog.attributes else [None] * len(old)
@@ -207,9 +283,21 @@ def _report(
     lines = changes.lines() + [f"Changes {name!r:.60} of {n:,} label(s)" for name, n in counts.items() if n]
     if texts := sum(name in old.slots and old.texts.get(name) != text for name, text in new.texts.items()):
         lines.append(f"Changes the text of {texts:,} label(s)")
-    lines += [f"Learns from {rows:,} example(s)"] * bool(rows)
-    if figures:
-        before, after = figures["before"], figures["after"]
-        moves = (f"top-{k} {before[f'top{k}']:.1%} to {after[f'top{k}']:.1%}" for k in (1, 5))
-        lines.append(f"On {before['rows']:,} held-out rows of the earlier labels: {', '.join(moves)}")
-    return lines or ["Nothing changes"]
+    return lines
+
+
+def _learned(updated: "Updated", rows: int) -> list[str]:
+    lines, unseen, before, after = [], updated.unseen, updated.before, updated.after
+    if unseen:
+        lines.append(
+            f"On {unseen['rows']:,} new rows, before they were learned: "
+            f"top-1 {unseen['top1']:.1%}, top-5 {unseen['top5']:.1%}"
+        )
+    if rows and updated.step:
+        less = f", at {updated.step:.0%} of their weight, since more made the earlier labels worse"
+        lines.append(f"Learns from {rows:,} example(s){less * (updated.step < 1)}")
+    moves = (f"top-{k} {before[f'top{k}']:.1%} to {after[f'top{k}']:.1%}" for k in (1, 5))
+    return [
+        *lines,
+        f"On {before['rows']:,} rows drawn from the memory of all earlier labels: {', '.join(moves)}",
+    ]

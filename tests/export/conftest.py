@@ -15,6 +15,7 @@ from shortlist_export.exporter import write_model
 from shortlist_trainer.heads import TreeHead
 from shortlist_trainer.model import TrainedModel
 from shortlist_trainer.trees.building import build_tree
+from tests.model_fixtures import with_its_rows
 
 MODELS = [
     ("text_model", "flat"),
@@ -38,7 +39,7 @@ def in_fp16(tmp_path_factory):
 
     @cache
     def export(source, kind):
-        model, folder = TrainedModel.load(source), tmp_path_factory.mktemp("fp16")
+        model, folder = with_its_rows(source), tmp_path_factory.mktemp("fp16")
         if model.head.kind != kind:  # a deep tree without rescoring; its routers need no training for this
             torch.manual_seed(0)
             shape = build_tree(model.head.output.weight, "code", 3)
@@ -46,7 +47,7 @@ def in_fp16(tmp_path_factory):
             head.epsilon = 0.01
             model = replace(model, head=head.eval())
         write_model(model, folder, "fp16", threads=1)
-        return folder, model.inputs_of(model.holdout)[:64]
+        return folder, list(model.holdout.inputs)[:64]
 
     return export
 

@@ -17,6 +17,7 @@ from shortlist_export.parity import ParityCheck, ParityError
 from shortlist_export.precision import conversion
 from shortlist_trainer.encoders.base import IdentityTower
 from shortlist_trainer.model import TrainedModel
+from tests.model_fixtures import with_its_rows
 
 
 @pytest.fixture(scope="module")
@@ -75,8 +76,8 @@ def test_a_loss_of_top_1_costs_int8_with_few_labels(four_labels, tmp_path, monke
 
 def test_a_loss_of_top_5_costs_int8(vector_model, tmp_path, monkeypatch):
     """Labels that were never first, but often close behind, are lost."""
-    model = TrainedModel.load(vector_model)
-    features = torch.from_numpy(np.stack(model.inputs_of(model.holdout)))
+    model = with_its_rows(vector_model)
+    features = torch.from_numpy(np.stack(list(model.holdout.inputs)))
     top = model.head.top_k(features, 5)[1].numpy()
     true = model.holdout.truth.ids
     losers = [label for label in range(40) if (top[true == label, 1:] == label).any()]
@@ -131,8 +132,8 @@ def test_an_answer_that_depends_on_its_batch_fails(four_labels, monkeypatch):
 
 
 def test_fixed_scales_that_clip_are_not_taken(text_model, pairs, monkeypatch):
-    model, measure = TrainedModel.load(text_model), conversion.measure_ranges
-    holdout = replace(model.holdout, inputs=[text.encode() for text, _ in pairs[::6]])
+    model, measure = with_its_rows(text_model), conversion.measure_ranges
+    holdout = replace(model.holdout, inputs=[text for text, _ in pairs[::6]])
     graph = exporter.bert_graph(model.tower, fused=False)
 
     def too_narrow(*arguments):
@@ -140,7 +141,7 @@ def test_fixed_scales_that_clip_are_not_taken(text_model, pairs, monkeypatch):
 
     monkeypatch.setattr(conversion, "measure_ranges", lambda *a: measured.append(0) or too_narrow(*a))
     measured = []
-    taken = conversion.at_precision(graph, "int8", replace(model, holdout=holdout), threads=1)
+    taken = conversion.at_precision(graph, "int8", replace(model, holdout=holdout), {}, threads=1)
     assert measured and any(node.op_type == "Abs" for node in taken.graph)  # which finds a token's own scale
 
 

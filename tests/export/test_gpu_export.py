@@ -13,6 +13,7 @@ from shortlist_export.precision.conversion import at_precision
 from shortlist_trainer.model import TrainedModel
 from tests.export.conftest import with_the_gpu_form
 from tests.export.cuda_kernels import FLOAT, HALF, has_cuda_kernel
+from tests.model_fixtures import with_its_rows
 
 SHAPING = dict.fromkeys(["Reshape", "Expand", "TopK", "Slice", "Tile", "Pad"], 1) | {
     "Range": 0,
@@ -65,11 +66,11 @@ def test_the_gpu_form_gives_the_answers_of_the_cpu_form(exported):
             assert ours.familiarity == pytest.approx(theirs.familiarity, abs=0.03)
 
 
-def test_a_tree_too_large_for_flat_scoring_gets_a_beam(beam_model):
-    model = TrainedModel.load(beam_model)
+def test_a_tree_too_large_for_flat_scoring_gets_a_beam(beam_model, tree_model):
+    model = with_its_rows(tree_model)
     assert Manifest.read(beam_model).export.beam == 6
     gpu, flat = with_the_gpu_form(beam_model), Ranker.load(beam_model, engine="flat")
-    inputs = model.inputs_of(model.holdout)[:64]
+    inputs = list(model.holdout.inputs)[:64]
 
     pairs = zip(gpu.rank_many(inputs), flat.rank_many(inputs), strict=True)
     assert np.mean([ours.ids[0] == theirs.ids[0] for ours, theirs in pairs]) > 0.9
@@ -84,7 +85,7 @@ def test_a_transformer_layer_has_at_most_ten_nodes_and_none_that_overflows_is_ha
     layers = model.tower.backbone.encoder.layer
 
     def halved():
-        nodes = list(at_precision(bert_graph(model.tower, fused=True), "fp16", model, 1).graph)
+        nodes = list(at_precision(bert_graph(model.tower, fused=True), "fp16", model, {}, 1).graph)
         return nodes, [node.inputs[0].dtype for node in nodes if node.op_type == "BiasGelu"]
 
     nodes, types = halved()

@@ -19,9 +19,8 @@ from shortlist import InputError, Options, Ranker, SetupError
 from shortlist_core.format.schema import GPU_GRAPH
 from shortlist_core.runtime.gpu import providers, session, thread
 from shortlist_core.runtime.gpu.providers import SOFTWARE_ADAPTER
-from shortlist_trainer.model import TrainedModel
 from tests.export.conftest import with_the_gpu_form
-from tests.model_fixtures import run_cli, write_csv
+from tests.model_fixtures import run_cli, with_its_rows, write_csv
 
 
 def assert_close(found, expected, tolerance=0.02):
@@ -67,9 +66,9 @@ def test_a_trees_search_runs_on_a_device(device, in_fp16, source, request):
 
 @pytest.mark.parametrize("source", ["record_model", "tags_model", "history_model", "history_tree_model"])
 def test_an_fp32_export_runs_on_a_device(device, source, request):
-    model = TrainedModel.load(folder := request.getfixturevalue(source))
+    model = with_its_rows(folder := request.getfixturevalue(source))
     cpu, gpu = (Ranker.load(folder, threads=1, engine="graph", device=own) for own in ("cpu", device))
-    inputs, options = model.inputs_of(model.holdout)[:6], mixed_options(cpu.labels)
+    inputs, options = list(model.holdout.inputs)[:6], mixed_options(cpu.labels)
     assert_close(gpu.rank_each(inputs, options), cpu.rank_each(inputs, options), 1e-4)
 
 
@@ -142,7 +141,7 @@ def test_eight_threads_and_two_models_share_one_device_thread(
 
 def test_the_commands_take_a_device(device, in_fp16, tree_model, tmp_path):
     folder, inputs = in_fp16(tree_model, "tree")
-    inputs = [text.decode() for text in inputs[:20]]
+    inputs = inputs[:20]
     expected = Ranker.load(folder, engine="flat").rank_many(inputs)
     rows = write_csv(tmp_path / "rows.csv", zip(inputs, [own.labels[0] for own in expected], strict=False))
     predicted = run_cli("predict", folder, inputs[0], "--device", device)

@@ -19,6 +19,7 @@ from shortlist_export.exporter import write_model
 from shortlist_export.parity import ParityCheck, ParityError
 from shortlist_trainer.encoders.defaults import DEFAULT_TEXT_ENCODER
 from shortlist_trainer.model import Holdout, TrainedModel
+from tests.model_fixtures import with_its_rows
 
 
 @pytest.fixture(scope="module")
@@ -31,9 +32,9 @@ def models(text_model, tmp_path_factory):
 @pytest.fixture(scope="module")
 def fixed_scales(text_model, pairs, tmp_path_factory):
     """`text_model` has too few validation rows to fix its int8 scales, so this one gets more."""
-    model, folder = TrainedModel.load(text_model), tmp_path_factory.mktemp("fixed")
+    model, folder = with_its_rows(text_model), tmp_path_factory.mktemp("fixed")
     texts, labels = zip(*pairs[::4], strict=True)
-    holdout = Holdout([text.encode() for text in texts], LabelSets.one_each(model.catalog.ids_of(labels)))
+    holdout = Holdout(texts, LabelSets.one_each(model.catalog.ids_of(labels)))
     write_model(replace(model, holdout=holdout), folder, "int8")
     return folder
 

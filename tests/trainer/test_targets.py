@@ -28,7 +28,7 @@ def fitted(data, columns=None, **settings):
 
 
 def figures_of(model):
-    return model.head.measure(*model.validation_rows(""))
+    return model.head.measure(*model.labelled(model.holdout, ""))
 
 
 @pytest.fixture(scope="module")

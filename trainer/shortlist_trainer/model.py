@@ -1,8 +1,8 @@
 """A trained model, and the part of the model folder that stores it."""
 
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self, cast
@@ -10,11 +10,12 @@ from typing import Any, Self, cast
 import numpy as np
 import safetensors.numpy
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 
 from shortlist_core.data.catalog import Catalog
 from shortlist_core.data.label_sets import LabelSets
-from shortlist_core.errors import ModelError
+from shortlist_core.errors import DataError, InputError, ModelError
 from shortlist_core.format import schema
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.manifest import Manifest
@@ -25,31 +26,24 @@ from shortlist_trainer.encoders import tower_class
 from shortlist_trainer.encoders.base import Encoder, Mapped, Tower
 from shortlist_trainer.heads.base import Grown, Head, Labelled
 from shortlist_trainer.heads.kinds import built_head
+from shortlist_trainer.memory import Memory, Rows
 
 _TOWER_WEIGHTS = schema.ENCODER_WEIGHTS, schema.JOINED_WEIGHTS
 _ARRAYS = schema.TRAINING_KEYS, schema.LABEL_COUNTS, schema.LABEL_IDS
+ROWS_AT_A_TIME = 1 << 14
 
 
 @dataclass(frozen=True)
 class Holdout:
-    """Real rows that the model did not train on."""
+    """Real rows that the model did not train on. They are never saved, but formats 1 and 2 hold some."""
 
-    inputs: list[bytes]
-    """In the form that `Preprocessor.stored` gives."""
+    inputs: Sequence[Any]
     truth: LabelSets
 
-    def save(self, path: Path) -> None:
-        content, offsets = (
-            np.frombuffer(b"".join(self.inputs), np.uint8),
-            np.cumsum([0, *map(len, self.inputs)]),
-        )
-        arrays = schema.HoldoutArrays(content, offsets, self.truth.ids, self.truth.offsets)._asdict()
-        safetensors.numpy.save_file(dict(list(arrays.items())[: 3 + self.truth.multilabel]), path)
-
     @classmethod
-    def load(cls, stored: bytes) -> Self:
+    def load(cls, stored: bytes, kind: str) -> Self:
         content, offsets, labels, label_offsets = schema.HoldoutArrays(**safetensors.numpy.load(stored))
-        inputs = [content[start:end].tobytes() for start, end in pairwise(offsets)]
+        inputs = [KINDS[kind].decode(content[start:end].tobytes()) for start, end in pairwise(offsets)]
         if label_offsets is None:
             return cls(inputs, LabelSets.one_each(labels))
         return cls(inputs, LabelSets(label_offsets, labels, np.ones(len(inputs), np.float32), True))
@@ -70,10 +64,13 @@ class TrainedHead:
     input: str
     head: Head
     catalog: Catalog
-    holdout: Holdout
-    """The validation rows. Every export is checked and tuned on them."""
-    calibration: Holdout
-    """Rows that chose nothing. Every export calibrates `coverage` on them."""
+    holdout: Holdout | None = None
+    """The validation rows, on which the first export is checked and measured."""
+    calibration: Holdout | None = None
+    """Rows that chose nothing, on which it calibrates `coverage`."""
+    memory: Memory | None = None
+    measured: dict[str, Any] = field(default_factory=dict)
+    """What an export has measured on those rows, for later ones, which have none."""
     record: schema.TrainingRecord
     training_keys: np.ndarray | None = None
     """`Examples.keys` of the training rows, by which `evaluate` knows them."""
@@ -82,7 +79,7 @@ class TrainedHead:
     label_ids: np.ndarray | None = None
     """Of the head's labels, unless those are their positions."""
     true_scores: np.ndarray | None = None
-    """For `coverage` where no row was held out."""
+    """For `coverage`, where there are no calibration rows."""
 
     @property
     def ids(self) -> np.ndarray:
@@ -99,16 +96,37 @@ class TrainedHead:
         plain = len(ids) == len(catalog) and (ids == np.arange(len(ids))).all()
         return replace(self, catalog=catalog, label_ids=None if plain else ids)
 
-    def inputs_of(self, rows: Holdout) -> list[Any]:
-        return list(map(KINDS[self.input].decode, rows.inputs))
+    @property
+    def weights_by_id(self) -> Tensor:
+        """[ids, width]. Those of a retired label mean nothing."""
+        return self.head.output.weight.detach()[self.positions]
+
+    @property
+    def evidence(self) -> np.ndarray:
+        """[ids]: the weight of each label's rows, where a typical row weighs 1."""
+        rows = max(self.record.rows, len(self.ids))
+        if self.counts is None:
+            return (self.positions >= 0) * rows / len(self.ids)
+        return self.counts * (self.record.rows / self.record.total_weight if self.record.rows else 1)
+
+    def remembering(self, values_of: Callable[[Sequence[Any]], Tensor]) -> Self:
+        """A model of format 1 or 2 starts its memory from the rows that it holds, and its weights."""
+        if self.memory:
+            return self
+        held = [part for part in (self.holdout, self.calibration) if part and len(part.truth.ids)]
+        known = [Rows(values_of(part.inputs), part.truth) for part in held]
+        nothing = Rows(torch.zeros(0, self.head.trunk.width), LabelSets.one_each(np.zeros(0, int)))
+        # Few rows of a label make a poor mean, so the first of them also show how far a row lies from one.
+        unseen = known.pop(0) if len(known) > 1 else nothing
+        return replace(self, memory=Memory.of(known, unseen, self.evidence, self.weights_by_id))
 
     def save(self, folder: Path) -> None:
         """Write all but the graph and the manifest."""
         (folder / schema.TRAINING_FOLDER).mkdir(exist_ok=True)
         self.catalog.save(folder)
         _save_weights(self.head, self.head.kind, folder / schema.HEAD_WEIGHTS)
-        self.holdout.save(folder / schema.HOLDOUT)
-        self.calibration.save(folder / schema.CALIBRATION)
+        if self.memory:
+            self.memory.save(folder / schema.MEMORY)
         for name, array in zip(_ARRAYS, (self.training_keys, self.counts, self.label_ids), strict=True):
             if array is not None:
                 np.save(folder / name, array)
@@ -124,17 +142,23 @@ class TrainedHead:
             )
         _fill(head := built_head(manifest.head), safetensors.torch.load(files.read(schema.HEAD_WEIGHTS)))
         keys, counts, ids = (files.array(name) if name in manifest.files else None for name in _ARRAYS)
+        holdout, calibration = (
+            Holdout.load(files.read(name), manifest.input) if name in manifest.files else None
+            for name in (schema.HOLDOUT, schema.CALIBRATION)
+        )
         return TrainedHead(
             input=manifest.input,
             head=head.eval(),
             catalog=Catalog.load(files, texts=True),
-            holdout=Holdout.load(files.read(schema.HOLDOUT)),
-            calibration=Holdout.load(files.read(schema.CALIBRATION)),
+            holdout=holdout,
+            calibration=calibration,
+            memory=Memory.load(files.read(schema.MEMORY)) if schema.MEMORY in manifest.files else None,
+            measured=files.json(schema.RANGES) or {},
             record=manifest.training,
             training_keys=keys,
             counts=counts,
             label_ids=ids,
-            true_scores=files.array(schema.TRUE_SCORES) if manifest.training.no_holdout else None,
+            true_scores=files.array(schema.TRUE_SCORES),
         )
 
 
@@ -151,9 +175,10 @@ class TrainedModel(TrainedHead):
         split: Split,
         record: schema.TrainingRecord,
         familiarity: Familiarity,
+        embedded: Sequence[Labelled],
     ) -> Self:
-        """Its ids are the positions in the head."""
-        train, stored = split.train, encoder.towers[0].preprocessor.stored
+        """Its ids are the positions in the head. `embedded` are the training rows, then any held-out ones."""
+        train = split.train
         columns, counts = train.columns, train.targets.counts(len(train.catalog))
         commonest = np.count_nonzero(split.valid.targets.ids == counts.argmax())
         record = replace(
@@ -163,23 +188,27 @@ class TrainedModel(TrainedHead):
             label_separator=columns.separator,
             user_column=columns.user,
             time_column=columns.user and columns.time,
+            weight_column=columns.weight,
             total_weight=float(train.targets.weights.sum(dtype=np.float64)),
             feature_names=list(columns.features) if columns.features and encoder.input == "vector" else None,
-            majority_share=commonest / len(split.valid),
+            majority_share=commonest / max(1, len(split.valid)),
         )
         model = cls(
             input=encoder.input,
             encoder=encoder,
             head=grown.head,
             catalog=train.catalog,
-            holdout=Holdout(list(map(stored, split.valid.inputs)), split.valid.targets),
-            calibration=Holdout(list(map(stored, split.calibration.inputs)), split.calibration.targets),
+            holdout=Holdout(split.valid.inputs, split.valid.targets),
+            calibration=Holdout(split.calibration.inputs, split.calibration.targets),
             record=record,
             training_keys=None if encoder.input == "history" else np.unique(train.keys),
             counts=counts.astype(np.float32),
             label_ids=grown.order,
             familiarity=familiarity,
         )
+        trained, unseen = _values(grown.head, embedded[0]), next(_values(grown.head, embedded[-1]))
+        unseen = unseen if embedded[1:] else unseen.take(np.zeros(0, int))
+        model = replace(model, memory=Memory.of(trained, unseen, model.evidence, model.weights_by_id))
         return model.in_catalog(train.catalog.reordered(grown.order.tolist()))
 
     def in_catalog(self, catalog: Catalog) -> Self:
@@ -193,10 +222,11 @@ class TrainedModel(TrainedHead):
             own = np.zeros((len(catalog) + 1, 2), np.uint8)
             own[ids + 1] = familiarity.counts[1:]
             familiarity = familiarity._replace(counts=own)
-        holdout, calibration = self.holdout.renumbered(ids), self.calibration.renumbered(ids)
+        holdout, calibration = (own and own.renumbered(ids) for own in (self.holdout, self.calibration))
         model = replace(
             self, holdout=holdout, calibration=calibration, counts=counts, familiarity=familiarity
         )
+        model = replace(model, memory=self.memory and self.memory.renumbered(ids, len(catalog)))
         return model.with_ids(catalog, ids[self.ids])
 
     @property
@@ -209,11 +239,20 @@ class TrainedModel(TrainedHead):
         embedded = self.encoder.embed(list(map(self.encoder.prepare, inputs)), description)
         return self.familiarity.features(self.encoder, self.head, embedded, inputs)
 
-    def validation_rows(self, description: str) -> Labelled:
+    @torch.no_grad()
+    def values(self, inputs: Sequence[Any], place: Callable[[int], str] = str) -> Tensor:
+        """What the labels' weights read. A bad input is reported with its place."""
+        for row, value in enumerate(inputs):
+            try:
+                self.encoder.prepare(value)
+            except InputError as error:
+                raise DataError(f"{place(row)}: {error}") from None
+        return self.head.trunk(self.features(inputs, "Embedding"))
+
+    def labelled(self, held: Holdout, description: str) -> Labelled:
         """With the head's own positions as labels."""
-        inputs = self.inputs_of(self.holdout)
-        excluded = self.encoder.excluded(Mapped(self.encoder.prepare, inputs))
-        rows = Labelled.of(self.features(inputs, description), self.holdout.truth, excluded)
+        excluded = self.encoder.excluded(Mapped(self.encoder.prepare, held.inputs))
+        rows = Labelled.of(self.features(held.inputs, description), held.truth, excluded)
         return rows.renumbered(self.positions)
 
     def save(self, folder: Path) -> None:
@@ -247,6 +286,12 @@ class TrainedModel(TrainedHead):
             _fill(towers[-1], safetensors.torch.load(files.read(name)))
         arrays = safetensors.numpy.load(files.read(schema.FAMILIARITY_WEIGHTS)) if stored else {}
         return cls(**vars(trained), encoder=Encoder(*towers).eval(), familiarity=Familiarity(**arrays))
+
+
+def _values(head: Head, rows: Labelled) -> Iterator[Rows]:
+    truth = rows.truth
+    for some in torch.arange(len(truth)).split(ROWS_AT_A_TIME):
+        yield Rows(head.trunk(rows.features[some]).detach(), truth.take(some))
 
 
 def _save_weights(module: nn.Module, kind: str, path: Path) -> None:

@@ -66,7 +66,8 @@ def fit(examples: Examples, valid: Examples | None, config: TrainConfig, run: Ru
         flat, curve = _gated(stages, flat, known, split)
     grown = stages.grow(head_kind, flat, targets)
     record = replace((tuner or stages).record(flat, grown), cascade=curve)
-    return TrainedModel.of(stages.encoder, grown, split, record, _familiarity(stages, flat, known, split))
+    familiarity = _familiarity(stages, flat, known, split)
+    return TrainedModel.of(stages.encoder, grown, split, record, familiarity, [stages.train, stages.valid])
 
 
 def _gated(

@@ -117,10 +117,6 @@ class Preprocessor(ABC):
         """From now on make large batches of few shapes. Returns one row of each shape, to warm up with."""
         return [self.prepare(self.example())]
 
-    def stored(self, value: Any) -> bytes:
-        """A valid raw input as a held-out row of a model folder, which its kind decodes."""
-        return self.input.encode(value)
-
     def save(self, folder: Path) -> None:  # noqa: B027
         """Write what `load` needs beside the settings."""
 

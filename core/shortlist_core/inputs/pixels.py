@@ -11,7 +11,6 @@ from PIL import Image
 
 from shortlist_core.format.schema import PIXEL_FEEDS, Framing, Preprocessing
 from shortlist_core.inputs.base import Feeds, Preprocessor, batches_by_length
-from shortlist_core.inputs.image_files import is_decoded_image
 from shortlist_core.inputs.images import IMAGE
 from shortlist_core.inputs.pictures import as_png, picture_of
 
@@ -77,16 +76,6 @@ class PixelPreprocessor(Preprocessor):
     def tune_for_gpu(self) -> list[ImageRow]:
         self._pixels_per_batch = GPU_PIXELS_PER_BATCH
         return super().tune_for_gpu()
-
-    def stored(self, value: Any) -> bytes:
-        """The original or its resized picture, whichever is smaller. Both give the same pixels."""
-        picture = picture_of(value)
-        forms = [as_png(self.resized(picture))]
-        if not is_decoded_image(value):
-            forms.append(IMAGE.encode(value))
-        elif math.prod(picture.size) < math.prod(self.framing.resize):
-            forms.append(as_png(picture))
-        return min(forms, key=len)
 
     def framed(self, picture: Image.Image) -> Image.Image:
         return self._centre(self.resized(picture), *self.framing.size)

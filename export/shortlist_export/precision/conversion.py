@@ -1,4 +1,7 @@
-"""A pretrained tower's graph at a precision. Held-out rows show how large its activations get."""
+"""A pretrained tower's graph at a precision. Held-out rows show how large its activations get.
+
+What they show goes into `measured`, since a later export has no rows.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +16,7 @@ from shortlist_export.graph.builder import FLOAT, Builder
 from shortlist_export.graph.files import session_of
 from shortlist_export.precision.fp16 import activations, halve
 from shortlist_export.precision.int8 import Range, product_matrix, quantize
+from shortlist_export.probes import probes
 from shortlist_trainer.model import TrainedModel
 
 MIN_TOKENS, ENOUGH_TOKENS = 400, 8_000
@@ -20,63 +24,76 @@ MIN_TOKENS, ENOUGH_TOKENS = 400, 8_000
 JUDGED_ROWS = 24
 MAX_EXTRA_ERROR = 1.2
 """Fixed scales are faster, and are taken unless their error is this many times that of a scale per token."""
+PEAK_TOKENS, MAX_IMAGES = 2_000, 32
+"""To measure peaks on, which fp16 then allows four times."""
 
 
-MAX_IMAGES = 32
-
-
-def at_precision(graph: ir.Model, precision: str, model: TrainedModel, threads: int | None) -> ir.Model:
+def at_precision(
+    graph: ir.Model, precision: str, model: TrainedModel, measured: dict[str, Any], threads: int | None
+) -> ir.Model:
     if precision == "fp32":
         return graph
-    hardware, preprocessor = Hardware(threads or usable_cpus()), model.tower.preprocessor
-    inputs = model.inputs_of(model.holdout)
     if precision == "int8":
-        return _in_int8(graph, preprocessor, inputs, hardware)
-    rows = (
-        _enough(preprocessor, inputs)
-        if preprocessor.free_axes
-        else map(preprocessor.prepare, inputs[:MAX_IMAGES])
-    )
+        if model.holdout:
+            hardware = Hardware(threads or usable_cpus())
+            ranges = _fixed_ranges(graph, model.tower.preprocessor, list(model.holdout.inputs), hardware)
+            measured["ranges"] = {name: [part.tolist() for part in own] for name, own in ranges.items()}
+        stored = measured.get("ranges", {}).items()
+        return _quantized(graph, {name: Range(*np.array(own, np.float32)) for name, own in stored})
+    measure_peaks(graph, model, measured, threads)
     halved = graph.clone()
-    halve(halved.graph, measure_peaks(graph, _batches(preprocessor, list(rows)), hardware))
+    halve(halved.graph, measured["peaks"])
     halved.graph.sort()
     return halved
 
 
-def _enough(preprocessor: Preprocessor, texts: Sequence[Any]) -> list[Any]:
+def _enough(preprocessor: Preprocessor, texts: Sequence[Any], enough: int = ENOUGH_TOKENS) -> list[Any]:
     rows, tokens = [], 0
     for value in texts:
         rows.append(preprocessor.prepare(value))
-        if (tokens := tokens + len(rows[-1])) >= ENOUGH_TOKENS:
+        if (tokens := tokens + len(rows[-1])) >= enough:
             break
     return rows
 
 
-def measure_peaks(encoder: ir.Model, batches: list[Feeds], hardware: Hardware) -> dict[str, float]:
+def measure_peaks(
+    encoder: ir.Model, model: TrainedModel, measured: dict[str, Any], threads: int | None
+) -> None:
     """In fp32. A CPU computes an fp16 graph in fp32 too, so its answers would show no overflow."""
-    probe = encoder.clone()
+    probe, preprocessor = encoder.clone(), model.tower.preprocessor
     op = Builder(probe.graph, "peaks").op
     watched = {value.name or "": value for node in list(probe.graph) for value in activations(node)}
+    if watched.keys() <= measured.get("peaks", {}).keys():
+        return
+    inputs = model.holdout.inputs if model.holdout else probes(model, preprocessor.settings)
+    rows = (
+        _enough(preprocessor, inputs, PEAK_TOKENS)
+        if preprocessor.free_axes
+        else list(map(preprocessor.prepare, inputs[:MAX_IMAGES]))
+    )
     for value in watched.values():
         probe.graph.outputs.append(peak := op.ReduceMax(op.Abs(value), keepdims=0))
         peak.dtype = FLOAT
-    session = session_of(probe, hardware)
-    return dict(zip(watched, np.max([session.run(feeds)[1:] for feeds in batches], 0), strict=True))
+    session = session_of(probe, Hardware(threads or usable_cpus()))
+    peaks = np.max([session.run(feeds)[1:] for feeds in _batches(preprocessor, rows)], 0)
+    measured["peaks"] = dict(zip(watched, peaks.tolist(), strict=True))
 
 
-def _in_int8(
+def _fixed_ranges(
     encoder: ir.Model, preprocessor: Preprocessor, inputs: list[Any], hardware: Hardware
-) -> ir.Model:
-    by_token, judged = _quantized(encoder, {}), min(JUDGED_ROWS, len(inputs) // 4)
+) -> dict[str, Range]:
+    """None, for a scale per token."""
+    judged = min(JUDGED_ROWS, len(inputs) // 4)
     # Short texts are where the operators that find a token's scale take a large share of the time.
     rows = _enough(preprocessor, inputs[judged:]) if "tokens" in preprocessor.free_axes else []
     if sum(map(len, rows)) < MIN_TOKENS or not judged:
-        return by_token
-    fixed = _quantized(encoder, measure_ranges(encoder, _batches(preprocessor, rows), hardware))
+        return {}
+    ranges = measure_ranges(encoder, _batches(preprocessor, rows), hardware)
+    fixed, by_token = _quantized(encoder, ranges), _quantized(encoder, {})
     others = _batches(preprocessor, [preprocessor.prepare(value) for value in inputs[:judged]])
     exact, *rounded = (_features(graph, others, hardware) for graph in (encoder, fixed, by_token))
     fixed_error, token_error = (np.linalg.norm((own - exact) / (exact.std(0) + 1e-9)) for own in rounded)
-    return fixed if fixed_error <= MAX_EXTRA_ERROR * token_error else by_token
+    return ranges if fixed_error <= MAX_EXTRA_ERROR * token_error else {}
 
 
 def measure_ranges(encoder: ir.Model, batches: list[Feeds], hardware: Hardware) -> dict[str, Range]:

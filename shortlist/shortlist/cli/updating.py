@@ -12,7 +12,7 @@ from shortlist_core.errors import InputError
 
 def update(
     model: Model,
-    data: Annotated[Path | None, Argument(help="Examples of new labels, or more of old ones.")] = None,
+    data: Annotated[Path | None, Argument(help="Examples or events, as for train.")] = None,
     catalog: Catalog = None,
     rename: Annotated[
         list[str] | None, Option(help="A name that is taken merges the two.", metavar="OLD=NEW")
@@ -23,6 +23,10 @@ def update(
     retire_file: Annotated[
         Path | None, Option(help="Likewise: one a line, or a table's label column.")
     ] = None,
+    retire_missing: Annotated[
+        bool, Option("--retire-missing", help="Retire the labels that the catalog lacks.")
+    ] = False,
+    restore: Annotated[list[str] | None, Option(help="Bring a retired label back.", metavar="LABEL")] = None,
     out: Annotated[Path | None, Option(help="The model folder to write.", show_default="MODEL")] = None,
     labels: arguments.Labels = None,
     input_column: arguments.InputColumn = None,
@@ -32,7 +36,7 @@ def update(
     threads: arguments.Threads = None,
     quiet: Quiet = False,
 ) -> None:
-    """Add, rename, merge and retire labels, or change their attributes, in seconds. No id moves."""
+    """Learn new rows, and add, rename, merge and retire labels, in seconds. No id moves."""
     options = dict(locals())
     from shortlist import updating
     from shortlist.predict.prediction import label_list

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from shortlist import Ranker
-from shortlist_trainer.model import TrainedModel
-from tests.model_fixtures import run_cli
+from tests.model_fixtures import run_cli, with_its_rows
 
 FOREIGN = ["who won the football cup", "how do I reset my password", "cheap flights to Rome", "zzz qqq www"]
 
@@ -39,10 +38,10 @@ def test_info_has_the_curve_of_accuracy_against_cost(cascade_model):
 
 @pytest.mark.parametrize("source", ["text_model", "tree_model", "cascade_model", "vector_model"])
 def test_familiarity_is_uniform_on_held_out_rows_and_low_elsewhere(source, request):
-    model = TrainedModel.load(folder := request.getfixturevalue(source))
+    model = with_its_rows(folder := request.getfixturevalue(source))
     ranker, held = (
         Ranker.load(folder, threads=1),
-        model.inputs_of(model.holdout) + model.inputs_of(model.calibration),
+        list(model.holdout.inputs) + list(model.calibration.inputs),
     )
     foreign = FOREIGN if model.input == "text" else 9 * np.random.default_rng(0).normal(size=(4, 24))
 

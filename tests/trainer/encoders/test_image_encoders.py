@@ -31,12 +31,10 @@ def pixel_values(preprocessor, images):
 
 
 def assert_matches(preprocessor, expected):
-    """As a model folder gives it back, and also for rows in the form in which they are held out."""
+    """As a model folder gives it back."""
     stored = json.loads(json.dumps(asdict(preprocessor.settings)))
     loaded = type(preprocessor)(Preprocessing(**stored | {"framing": Framing(**stored["framing"])}))
     np.testing.assert_allclose(pixel_values(loaded, PICTURES), expected, atol=2e-5)
-    held_out = [loaded.stored(picture) for picture in PICTURES]
-    np.testing.assert_allclose(pixel_values(loaded, held_out), expected, atol=2e-5)
 
 
 @pytest.mark.parametrize(
@@ -91,12 +89,6 @@ def test_a_long_strip_is_not_blown_up(preprocessor):
     strip = Image.new("RGB", (1, 60_000), "red")
     assert max(preprocessor.resized(strip).size) < 3_000
     np.testing.assert_array_equal(*pixel_values(preprocessor, [strip, Image.new("RGB", (9, 9), "red")]))
-
-
-def test_a_held_out_image_takes_the_smaller_form(preprocessor):
-    small, large = encoded(PICTURES[0], "JPEG"), encoded(PICTURES[1])
-    assert preprocessor.stored(small) == small
-    assert len(preprocessor.stored(large)) < len(large) / 20
 
 
 def test_prepared_rows_hold_a_bounded_number_of_pixels(preprocessor, monkeypatch):

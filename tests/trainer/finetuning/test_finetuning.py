@@ -42,7 +42,7 @@ def scored(model, data):
 
 
 def held_out(model):
-    return model.inputs_of(model.holdout), [model.catalog.names[label] for label in model.holdout.truth.ids]
+    return list(model.holdout.inputs), [model.catalog.names[label] for label in model.holdout.truth.ids]
 
 
 def test_the_exported_model_has_learned_what_the_frozen_encoder_cannot(finetuned_model):

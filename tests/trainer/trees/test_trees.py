@@ -10,11 +10,10 @@ from shortlist import DataError, InputError
 from shortlist_trainer.config import TrainConfig
 from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.kinds import chosen_head
-from shortlist_trainer.model import TrainedModel
 from shortlist_trainer.tklr.losses import LOSSES, Targets
 from shortlist_trainer.trees.building import build_tree, read_taxonomy
 from shortlist_trainer.trees.growing import tune
-from tests.model_fixtures import write_csv
+from tests.model_fixtures import with_its_rows, write_csv
 from tests.random_trees import WIDTH, node_probabilities, tree_heads
 
 
@@ -101,8 +100,8 @@ def test_a_bad_tree_setting_is_named(given):
 
 @pytest.mark.parametrize("rescore", [True, False])
 def test_the_default_epsilon_holds_for_one_label_too(tree_model, rescore):
-    model = TrainedModel.load(tree_model)
-    features = model.encoder.embed([model.encoder.prepare(text) for text in model.inputs_of(model.holdout)])
+    model = with_its_rows(tree_model)
+    features = model.encoder.embed([model.encoder.prepare(text) for text in list(model.holdout.inputs)])
     head, valid = model.head, Labelled(features, torch.tensor(model.holdout.truth.ids))
     head.rescore, generator = rescore, torch.Generator().manual_seed(0)
 

@@ -12,6 +12,8 @@ from shortlist_trainer.heads import Head
 from shortlist_trainer.heads.trunks import JoinedTrunk
 
 PROTOTYPES = 256
+MIN_MEMBERS = 3
+"""A prototype of fewer rows would give them away."""
 SAMPLE_ROWS = 10_000
 ROUNDS = 4
 STEPS = 100
@@ -42,14 +44,15 @@ class Familiarity(NamedTuple):
         mean, spread = sample.mean(0), sample.std(0, correction=0)
         spread = spread.clamp(min=max(0.1 * spread.mean().item(), 1e-12))
         points = (sample - mean) / spread
-        centres = points[:PROTOTYPES]
+        centres = points[: min(PROTOTYPES, 1 + len(points) // (MIN_MEMBERS + 1))]
         for _ in range(ROUNDS):
             nearest = torch.cdist(points, centres).argmin(1)
             sizes = nearest.bincount(minlength=len(centres))[:, None]
             centres = (torch.zeros_like(centres).index_add_(0, nearest, points) / sizes).where(
                 sizes > 0, centres
             )
-        return cls(None, mean.numpy(), spread.numpy(), centres.numpy())
+        shared = sizes[:, 0] >= min(MIN_MEMBERS, int(sizes.max()))
+        return cls(None, mean.numpy(), spread.numpy(), centres[shared].numpy())
 
     def commonness(self, tower: Tower, inputs: Sequence[Any]) -> np.ndarray:
         assert self.counts is not None

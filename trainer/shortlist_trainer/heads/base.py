@@ -1,5 +1,6 @@
 """What all heads share: the trunk that stands before the labels' weights, and the interface."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,7 +15,7 @@ from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.evaluation.metrics import Placings, list_lengths, summarize
 from shortlist_core.format.schema import HeadSettings
 from shortlist_core.limits import MAX_K
-from shortlist_trainer.heads.trunks import DROPOUT, Trunk, built_trunk
+from shortlist_trainer.heads.trunks import DROPOUT, GivenValues, Trunk, built_trunk
 from shortlist_trainer.tklr.losses import NOTHING, Loss, Targets
 
 SCORES_AT_A_TIME = 1 << 24
@@ -87,6 +88,12 @@ class Head(nn.Module, ABC):
             "renormalizes": self.renormalizes or None,
         }
         return replace(shape, **form)
+
+    def on_values(self) -> Self:
+        """This head, sharing its weights, for rows that have been through the trunk."""
+        twin = copy.copy(self)
+        twin._modules = self._modules | {"trunk": GivenValues(self.trunk.width, hidden=0)}
+        return twin
 
     @abstractmethod
     def forward(self, features: Tensor, targets: Targets) -> tuple[Tensor, Targets]:

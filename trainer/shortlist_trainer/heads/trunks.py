@@ -1,7 +1,5 @@
 """Trunks: from an encoder's features to the values that the labels' weights read."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -39,15 +37,6 @@ class Trunk(nn.Module):
         """Its part of the `HeadSettings`."""
         return {"dimension": self.dimension, "hidden": self.hidden, "dropout": self.dropout}
 
-    @contextmanager
-    def bypassed(self) -> Iterator[None]:
-        """For a head that is given the values, which an exported encoder has computed."""
-        vars(self)["forward"] = lambda values: values
-        try:
-            yield
-        finally:
-            del vars(self)["forward"]
-
     @torch.no_grad()
     def standardise_like(self, features: Tensor) -> None:
         spread = features.std(0, correction=0)
@@ -67,6 +56,13 @@ class Trunk(nn.Module):
     def _dropout(self, values: Tensor, share: float) -> Tensor:
         # Several times faster than nn.Dropout on a CPU, where that takes a third of a step.
         return values * torch.rand_like(values).ge_(share).div_(1 - share) if self.training else values
+
+
+class GivenValues(Trunk):
+    """In place of a trunk whose output has been computed elsewhere, as by an exported encoder."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features
 
 
 class KernelTrunk(Trunk):

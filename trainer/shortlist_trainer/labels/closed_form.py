@@ -105,8 +105,9 @@ def fit_closed_form(
         others = joined[np.setdiff1d(order, held)]
         familiarity = measured(encoder, solved.head, familiarity, others, joined[held], ())
     split = Split(examples, examples.take(np.sort(order[:MAX_KERNEL_ROWS]).tolist()), examples.take([]))
-    model = TrainedModel.of(encoder, grown, split, record, familiarity)
-    return replace(model, true_scores=solved.true_scores[: None if grown.head is solved.head else 0])
+    model = TrainedModel.of(encoder, grown, split, record, familiarity, [train])
+    scores = solved.true_scores[: None if grown.head is solved.head else 0]
+    return replace(model, true_scores=scores, calibration=None)
 
 
 def _grown(

@@ -1,0 +1,148 @@
+"""`update`: from a stored model, a new catalog and new rows to a trained model, as `fit` gives one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shortlist_core.data.catalog import Catalog
+from shortlist_core.data.events import Histories
+from shortlist_core.data.examples import Examples
+from shortlist_core.errors import DataError, InputError
+from shortlist_core.format.files import ModelFiles
+from shortlist_core.format.schema import Figures
+from shortlist_core.request.options import DEFAULT_K
+from shortlist_core.runtime.ranker import Ranker
+from shortlist_trainer.encoders.history import EXCLUDED_ITEMS, HistoryTower
+from shortlist_trainer.heads.base import Labelled
+from shortlist_trainer.heads.fitting import seed_stage
+from shortlist_trainer.labels.texts import text_field, with_text_rows
+from shortlist_trainer.memory import Rows
+from shortlist_trainer.model import TrainedHead, TrainedModel
+from shortlist_trainer.update.promises import MAX_FRESH, also_for_added, refreshed, true_scores
+from shortlist_trainer.update.revising import Revision
+
+Values = Callable[[Sequence[Any], Callable[[int], str]], Tensor]
+"""The trunk's output for some inputs, whose places are for errors."""
+MAX_KEYS = 1 << 18
+"""Past these, the hashes of new inputs are not kept."""
+
+
+class Updated(NamedTuple):
+    model: TrainedHead
+    """A `TrainedModel` if the encoder has changed too."""
+    step: float
+    unseen: Figures
+    """The old model's, on the new rows of its own labels."""
+    before: Figures
+    after: Figures
+    """Both on rows drawn from the memory."""
+
+
+@torch.no_grad()
+def update(
+    old: ModelFiles, catalog: Catalog, examples: Examples, described: np.ndarray, threads: int | None
+) -> Updated:
+    """`catalog` has the model's ids and may add more. The `described` labels have a new text."""
+    model, values_of = _opened(old, catalog, threads)
+    seed_stage(model.record.seed, 7, model.record.rows)
+    model = model.remembering(lambda inputs: values_of(inputs, "held-out row {}".format))
+    examples = replace(examples, fields=old.manifest.preprocessing.fields or ())
+    if text_field(model.input, examples.fields) is not None:
+        examples = with_text_rows(examples, described)
+    rows, excluded = _rows(model, examples, values_of)
+    revision = Revision(model, catalog, rows)
+    unseen, fresh = _scored_before(model, revision, examples, rows, excluded)
+    head, ids, memory, step, before, after = revision.run()
+
+    assert model.true_scores is not None
+    scores = refreshed(
+        memory.scores if len(memory.scores) else model.true_scores, fresh[: len(fresh) * bool(step)]
+    )
+    promised = scores if head.renormalizes else also_for_added(scores, head, ids, memory)
+    head.trunk = model.head.trunk
+    if not step:
+        truth = examples.targets
+        examples = examples.take(np.unique(truth.owners[np.isin(truth.ids, revision.added)]).tolist())
+    changed = _counted(model, catalog, examples, revision.successors)
+    changed = replace(changed, head=head, memory=replace(memory, scores=scores), true_scores=promised)
+    return Updated(_with_items(changed.with_ids(catalog, ids), revision.added), step, unseen, before, after)
+
+
+def _opened(old: ModelFiles, catalog: Catalog, threads: int | None) -> tuple[TrainedHead, Values]:
+    """With the exported encoder, which loads far faster, unless it gains items or cannot tell its values."""
+    if old.manifest.export.width and old.manifest.input != "history":
+        ranker = Ranker.load(old.folder, threads=threads)
+
+        def exported(inputs: Sequence[Any], place: Callable[[int], str]) -> Tensor:
+            try:
+                return torch.from_numpy(ranker._features(inputs, place))
+            except InputError as error:
+                raise DataError(str(error)) from None
+
+        return TrainedHead.read(old), exported
+    model = TrainedModel.load(old.folder)
+    model.tower.renumber(catalog, np.arange(len(model.catalog)))
+    return model, model.values
+
+
+def _rows(model: TrainedHead, examples: Examples, values_of: Values) -> tuple[Rows, Tensor | None]:
+    """With weights in units of evidence; and for histories, the items that each holds."""
+    truth, record, histories = examples.targets, model.record, examples.inputs
+    typical = record.total_weight / record.rows if record.total_weight and record.rows else 1.0
+    weights, excluded = truth.weights / np.float32(typical), None
+    if isinstance(histories, Histories):  # a user's first event follows nothing
+        weights *= histories.starts < histories.ends
+        excluded = torch.from_numpy(histories.latest(EXCLUDED_ITEMS))
+    values = values_of(examples.inputs, examples.place)
+    return Rows(values, replace(truth, weights=weights)), excluded
+
+
+def _scored_before(
+    model: TrainedHead, revision: Revision[Any], examples: Examples, rows: Rows, excluded: Tensor | None
+) -> tuple[Figures, np.ndarray]:
+    """The old model's figures and true scores, on new inputs whose labels it has."""
+    truth, positions = rows.truth, np.full(len(revision.catalog), -1)
+    positions[model.ids] = np.arange(len(model.ids))
+    fair = (np.bincount(truth.owners, positions[truth.ids] < 0, len(truth)) == 0) & (truth.weights > 0)
+    fair[len(fair) - examples.described :] = False
+    if model.training_keys is not None:  # and of equal inputs, one
+        first = np.isin(np.arange(len(fair)), np.unique(examples.keys, return_index=True)[1])
+        fair &= first & ~np.isin(examples.keys, model.training_keys)
+    chosen = np.flatnonzero(fair & (truth.sizes > 0))
+    chosen = chosen[torch.randperm(len(chosen))[:MAX_FRESH].numpy()]
+    own, held = rows.take(chosen), None if excluded is None else excluded[chosen]
+    figures: Figures = {}
+    if len(chosen):
+        labelled = Labelled.of(own.values, own.truth, held).renumbered(positions)
+        ranks = revision.head.placings(labelled, DEFAULT_K).ranks
+        np.minimum.at(best := np.full(len(chosen), np.inf), own.truth.owners, ranks)
+        figures = {"rows": len(chosen), "top1": float(np.mean(best == 1)), "top5": float(np.mean(best <= 5))}
+    return figures, true_scores(revision.head, positions, own, held)
+
+
+def _counted(model: TrainedHead, catalog: Catalog, examples: Examples, successors: np.ndarray) -> TrainedHead:
+    counts, keys, record = model.counts, model.training_keys, model.record
+    if counts is not None:
+        kept = np.flatnonzero(successors[: len(counts)] >= 0)
+        counts = np.bincount(successors[kept], counts[kept], len(catalog))
+        counts = (counts + examples.targets.counts(len(catalog))).astype(np.float32)
+        record = replace(record, total_weight=record.total_weight + float(examples.targets.weights.sum()))
+    if keys is not None:
+        keys = np.union1d(keys, examples.keys[: max(0, MAX_KEYS - len(keys))])
+    record = replace(record, rows=record.rows + len(examples) - examples.described)
+    return replace(model, record=record, counts=counts, training_keys=keys, holdout=None, calibration=None)
+
+
+def _with_items(model: TrainedHead, added: np.ndarray) -> TrainedHead:
+    """A new item in a history reads as what its label's weights point to."""
+    if not (isinstance(model, TrainedModel) and isinstance(tower := model.tower, HistoryTower)):
+        return model
+    tower.place(added, model.head.output.weight.detach()[model.positions[added]])
+    if (known := model.familiarity).counts is not None:
+        padding = len(model.catalog) + 1 - len(known.counts)
+        known = known._replace(counts=np.pad(known.counts, [(0, padding), (0, 0)]))
+    return replace(model, familiarity=known)
