@@ -51,7 +51,7 @@ def write_model(model: TrainedModel, folder: Path, precision: str, threads: int 
 
 
 def write_update(old: ModelFiles, model: TrainedHead, folder: Path, threads: int | None) -> Manifest:
-    """Likewise, at the precision of `old`. A model without an encoder keeps the one that is exported there."""
+    """Likewise, at the precision of `old`. A model without an encoder keeps the one exported there."""
     if isinstance(model, TrainedModel):
         kept = {"validation": {old.manifest.export.precision: old.manifest.export.validation}}
         kept["flat_temperature"] = old.manifest.export.flat_temperature  # type: ignore[assignment]
@@ -107,7 +107,7 @@ class _Export:
 
     def run(self, precision: str) -> Manifest:
         record = self._choose() if precision == "auto" else self._attempt(precision)
-        if precision == "int8" and (cost := self.measured.get("int8_cost")):
+        if precision == "int8" and self.reference and (cost := self._int8_cost(record)):
             warn(f"{cost}; --precision auto would have taken fp32")
         if self.model.encoder.pretrained and self.model.holdout:
             measure_peaks(self._graph("fp16"), self.model, self.measured, self.threads)
@@ -117,20 +117,27 @@ class _Export:
         return self.model.manifest(record).write(self.folder)
 
     def _choose(self) -> ExportRecord:
-        """A later export has no rows, and goes by what int8 cost on them."""
-        if not _validation_rows(self.model) and "int8_cost" not in self.measured:
+        """A later export has no rows. It goes by what int8 cost on them, and by made-up inputs."""
+        if self.model.record.no_holdout:
             return replace(self._attempt("fp32"), reason="no held-out rows could show what int8 costs")
         try:
-            record = None if self.measured.get("int8_cost") else self._attempt("int8")
+            cost = self.measured.get("int8_cost") or self._int8_cost(record := self._attempt("int8"))
         except ParityError as error:
-            self.measured["int8_cost"] = str(error)
-        if cost := self.measured["int8_cost"]:
+            cost = str(error)
+        if cost:
             return replace(self._attempt("fp32"), reason=cost)
-        assert record
+        if "int8" not in self.measured["validation"]:
+            return replace(record, reason="int8 hardly moves the scores of made-up inputs")
         top1, top5 = (100 * (record.validation[key] - self.reference[key]) for key in ("top1", "top5"))
         return replace(
             record, reason=f"int8 changes top-1 on validation by {top1:+.2f} points, top-5 by {top5:+.2f}"
         )
+
+    def _int8_cost(self, record: ExportRecord) -> str | None:
+        cost = self.measured.get("int8_cost") or int8_cost(record, self.reference)
+        if self.model.holdout:
+            self.measured["int8_cost"] = cost
+        return cost
 
     def _graph(self, precision: str) -> ir.Model:
         tower = self.model.tower
@@ -165,7 +172,6 @@ class _Export:
         record = _checked(model, record, model.manifest, self.parity, folder, self.threads)
         if _validation_rows(model):
             figures[precision] = record.validation
-            self.measured |= {"int8_cost": int8_cost(record, self.reference)} if int8 else {}
         return record
 
 

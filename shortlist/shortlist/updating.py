@@ -117,10 +117,12 @@ def update(
                 f"them: {some_of(quoted(missing))}"
             )
         print(*map(printable, lines or ["Nothing changes"]), sep="\n")
-    if updated and not updated.step:
+    if unproven := _too_few_rows(new, changes, examples):
         warn(
-            "the new rows would make the earlier labels worse, so their weights stay; check the rows' labels"
+            f"coverage is not assured for new labels until they have two examples: {some_of(quoted(unproven))}"
         )
+    if updated and not updated.step:
+        warn("the new rows would make the model worse, so its weights stay; check the rows' labels")
     before, after = (updated.before, updated.after) if updated else ({}, {})
     return UpdateResult(
         folder, changes.added, changes.retired, changes.renamed | changes.merged, before, after
@@ -143,6 +145,11 @@ def _learn(
         updated = update(files, catalog, examples, described, threads)
         write_update(files, updated.model, folder, threads)
     return updated
+
+
+def _too_few_rows(catalog: Catalog, changes: Changes, examples: Examples) -> list[str]:
+    rows = np.bincount(examples.targets.ids, minlength=len(catalog))
+    return [name for name in changes.added if rows[catalog.ids[name]] < 2 and examples.kind != "history"]
 
 
 def _is_trainable(files: ModelFiles) -> bool:

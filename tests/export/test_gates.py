@@ -30,9 +30,12 @@ def four_labels(tmp_path_factory):
     return shortlist.train(values, labels, out=tmp_path_factory.mktemp("gates") / "four", **settings).folder
 
 
-def exported_with(damage, source, tmp_path, monkeypatch, precision="auto"):
-    """The record of an export whose int8 graph has the output layer that `damage` leaves."""
-    write_graphs, folder = exporter.write_graphs, shutil.copytree(source, tmp_path / "model")
+def exported_with(damage, source, tmp_path, monkeypatch, precision="auto", later=False):
+    """The record of an export whose int8 graph has the output layer that `damage` leaves.
+
+    The first export has the held-out rows, and a `later` one has none.
+    """
+    write_graphs, folder = exporter.write_graphs, tmp_path / "model"
 
     def write(encoder, head, positions, precision, into):
         if precision == "int8":
@@ -41,7 +44,11 @@ def exported_with(damage, source, tmp_path, monkeypatch, precision="auto"):
         return write_graphs(encoder, head, positions, precision, into)
 
     monkeypatch.setattr(exporter, "write_graphs", write)
-    shortlist.export(folder, precision=precision, quiet=True)
+    if later:
+        shortlist.export(shutil.copytree(source, folder), precision=precision, quiet=True)
+    else:
+        folder.mkdir()
+        exporter.write_model(with_its_rows(source), folder, precision)
     return Manifest.read(folder).export
 
 
@@ -54,17 +61,22 @@ def sharpen(layer):
     layer.bias *= 1.3
 
 
-def test_an_undamaged_model_takes_int8(four_labels, tmp_path, monkeypatch):
-    assert exported_with(lambda layer: None, four_labels, tmp_path, monkeypatch).precision == "int8"
+@pytest.mark.parametrize("later", [False, True])
+def test_an_undamaged_model_takes_int8(four_labels, tmp_path, monkeypatch, later):
+    assert (
+        exported_with(lambda layer: None, four_labels, tmp_path, monkeypatch, later=later).precision == "int8"
+    )
 
 
-def test_moved_scores_cost_int8_though_no_rank_changes(four_labels, tmp_path, monkeypatch):
-    record = exported_with(sharpen, four_labels, tmp_path, monkeypatch)
+@pytest.mark.parametrize("later", [False, True])
+def test_moved_scores_cost_int8_though_no_rank_changes(four_labels, tmp_path, monkeypatch, later):
+    record = exported_with(sharpen, four_labels, tmp_path, monkeypatch, later=later)
     assert (record.precision, record.reason[:21]) == ("fp32", "int8 moves the scores")
 
 
-def test_int8_that_was_asked_for_is_kept_with_a_warning(four_labels, tmp_path, monkeypatch, capsys):
-    assert exported_with(sharpen, four_labels, tmp_path, monkeypatch, "int8").precision == "int8"
+@pytest.mark.parametrize("later", [False, True])
+def test_int8_that_was_asked_for_is_kept_with_a_warning(four_labels, tmp_path, monkeypatch, capsys, later):
+    assert exported_with(sharpen, four_labels, tmp_path, monkeypatch, "int8", later=later).precision == "int8"
     assert "warning: int8 moves the scores" in capsys.readouterr().err
 
 
@@ -72,6 +84,13 @@ def test_a_loss_of_top_1_costs_int8_with_few_labels(four_labels, tmp_path, monke
     monkeypatch.setattr(ParityCheck, "_gaps", lambda *_: Gaps(0, 0, 0))
     record = exported_with(favour_first, four_labels, tmp_path, monkeypatch)
     assert record.precision == "fp32" and record.reason.endswith("points of top-1 on validation")
+
+
+def test_a_later_export_remembers_what_int8_cost(four_labels, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        first = exported_with(sharpen, four_labels, tmp_path, patch)
+    shortlist.export(tmp_path / "model", quiet=True)
+    assert Manifest.read(tmp_path / "model").export.reason == first.reason
 
 
 def test_a_loss_of_top_5_costs_int8(vector_model, tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ import pytest
 
 import shortlist
 from shortlist import DataError, InputError, ModelError, Ranker
+from shortlist_serving.repository.publishing import publish
 from tests.model_fixtures import write_csv
 from tests.target_fixtures import FILLERS, QUICK
 
@@ -78,9 +79,56 @@ def test_the_command_prints_what_changed(cli, tree_model, tmp_path):
     done = cli("update", "m", "more.csv", "--catalog=stock.csv", f"--rename={first}=a=b", "--retire", second)
 
     assert "Adds 1 label(s): 'billing'" in done.out and "to 'a=b'" in done.out
-    assert "held-out rows of the earlier labels" in done.out and "calibration and coverage" in done.err
+    assert "drawn from the memory of all earlier labels" in done.out and "lacks 148 label(s)" in done.out
     (answer,) = cli("predict", "m", "pain", "--json", "--where", json.dumps({"price": {"min": 5}})).json
     assert answer["labels"] == ["a=b"]
+
+
+def test_a_full_catalog_retires_what_it_lacks_on_request(vector_model, tmp_path, capsys):
+    folder, names = shutil.copytree(vector_model, tmp_path / "m"), Ranker.load(vector_model).labels
+
+    assert shortlist.update(folder, catalog={"id": names[5:]}).retired == []
+    assert "lacks 5 label(s), which stay unless --retire-missing" in capsys.readouterr().out
+    assert shortlist.update(folder, catalog={"id": names[5:]}, retire_missing=True).retired == list(names[:5])
+    assert shortlist.update(folder, catalog={"id": names}).added == []
+    assert shortlist.update(folder, restore=names[:1]).added == [names[0]]
+    assert set(Ranker.load(folder).rank(np.ones(24), k=40).labels) == {names[0], *names[5:]}
+
+
+def test_a_retired_item_returns_as_a_label_and_not_within_a_history(history_model, tmp_path):
+    shortlist.update(history_model, retire=["i7"], out=(folder := tmp_path / "m"))
+
+    assert shortlist.update(folder, pd.DataFrame({"history": [["i6", "i7"]], "label": ["i8"]})).added == []
+    assert "i7" not in Ranker.load(folder).rank(["i6"], k=200).labels
+    assert shortlist.update(folder, pd.DataFrame({"history": [["i6"]], "label": ["i7"]})).added == ["i7"]
+
+
+def test_the_weight_column_is_remembered(pairs, tmp_path):
+    rows = pd.DataFrame(pairs[:200], columns=["query", "item"]).assign(clicks=3)
+    columns = {"input_column": "query", "label_column": "item", "weight_column": "clicks"}
+    shortlist.train(rows, out=tmp_path / "m", encoder="ngram", **columns, **QUICK)
+    before = np.load(tmp_path / "m" / "counts.npy").sum()
+
+    today = pd.DataFrame(
+        {"query": NEW[:3], "item": [rows["item"][0]] * 2 + ["unclicked"], "clicks": [5, 2, 0]}
+    )
+    assert shortlist.update(tmp_path / "m", today).added == []
+    assert np.load(tmp_path / "m" / "counts.npy").sum() == before + 7
+
+
+def test_a_published_version_keeps_the_meaning_of_its_labels(tree_model, tmp_path, capsys):
+    version = publish(tree_model, tmp_path / "repository", "m").folder
+    first = (labels := Ranker.load(version).labels)[0]
+
+    with pytest.raises(InputError, match="version 1 of a repository.*--out"):
+        shortlist.update(version, rename={first: "other"})
+    shortlist.update(version, catalog={"id": [first], "text": ["other words"], "price": [3]})
+
+    printed = capsys.readouterr()
+    assert "texts are not learned" in printed.err and "Changes the text" not in printed.out
+    assert Ranker.load(version).labels == labels
+    assert Ranker.load(version).rank("pain", where={"price": 3}).labels == [first]
+    assert shortlist.update(version, rename={first: "other"}, out=tmp_path / "m").renamed == {first: "other"}
 
 
 def test_a_copy_without_training_takes_names_and_attributes_only(vector_model, tmp_path):

@@ -53,6 +53,8 @@ class Memory:
     radius: np.ndarray  # []: a typical distance from it to a label's mean
     scores: np.ndarray
     """Ascending: the true labels' scores of the latest rows, from before they were learned."""
+    added_scores: np.ndarray
+    """Likewise, for the labels that updates added."""
 
     @classmethod
     def of(cls, trained: Iterable[Rows], held_out: Rows, evidence: np.ndarray, weights: Tensor) -> Self:
@@ -77,7 +79,7 @@ class Memory:
         means = _scaled(sums[kept], 1 / masses[kept]).half().numpy()
         labels = evidence.astype(np.float32), rows.astype(np.float32), np.zeros(count, bool), kept, means
         shared = covariance.numpy(), np.array(PRIOR_ROWS + free), centre.numpy(), radius.numpy()
-        return cls(*labels, *shared, np.zeros(0, np.float32))._with_residuals(held_out, weights)
+        return cls(*labels, *shared, *np.zeros((2, 0), np.float32))._with_residuals(held_out, weights)
 
     def renumbered(self, ids: np.ndarray, count: int) -> Self:
         """What was label i becomes ids[i] of `count`."""

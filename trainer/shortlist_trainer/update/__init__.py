@@ -22,7 +22,7 @@ from shortlist_trainer.heads.fitting import seed_stage
 from shortlist_trainer.labels.texts import text_field, with_text_rows
 from shortlist_trainer.memory import Rows
 from shortlist_trainer.model import TrainedHead, TrainedModel
-from shortlist_trainer.update.promises import MAX_FRESH, also_for_added, refreshed, true_scores
+from shortlist_trainer.update.promises import MAX_FRESH, for_both, refreshed, true_scores
 from shortlist_trainer.update.revising import Revision
 
 Values = Callable[[Sequence[Any], Callable[[int], str]], Tensor]
@@ -55,20 +55,24 @@ def update(
         examples = with_text_rows(examples, described)
     rows, excluded = _rows(model, examples, values_of)
     revision = Revision(model, catalog, rows)
-    unseen, fresh = _scored_before(model, revision, examples, rows, excluded)
+    unseen, fresh, fresh_added = _scored_before(model, revision, examples, rows, excluded)
     head, ids, memory, step, before, after = revision.run()
 
     assert model.true_scores is not None
-    scores = refreshed(
-        memory.scores if len(memory.scores) else model.true_scores, fresh[: len(fresh) * bool(step)]
-    )
-    promised = scores if head.renormalizes else also_for_added(scores, head, ids, memory)
+    scores, added = memory.scores if len(memory.scores) else model.true_scores, memory.added_scores
+    if step:
+        scores, added = refreshed(scores, fresh), refreshed(added, fresh_added)
+    if head.renormalizes:  # new items are the run of things, and their events are among the others
+        added = added[:0]
+    else:
+        added = refreshed(added, revision.cross_validated(step, len(examples) - examples.described))
     head.trunk = model.head.trunk
     if not step:
         truth = examples.targets
         examples = examples.take(np.unique(truth.owners[np.isin(truth.ids, revision.added)]).tolist())
     changed = _counted(model, catalog, examples, revision.successors)
-    changed = replace(changed, head=head, memory=replace(memory, scores=scores), true_scores=promised)
+    memory = replace(memory, scores=scores, added_scores=added)
+    changed = replace(changed, head=head, memory=memory, true_scores=for_both(scores, added))
     return Updated(_with_items(changed.with_ids(catalog, ids), revision.added), step, unseen, before, after)
 
 
@@ -103,8 +107,8 @@ def _rows(model: TrainedHead, examples: Examples, values_of: Values) -> tuple[Ro
 
 def _scored_before(
     model: TrainedHead, revision: Revision[Any], examples: Examples, rows: Rows, excluded: Tensor | None
-) -> tuple[Figures, np.ndarray]:
-    """The old model's figures and true scores, on new inputs whose labels it has."""
+) -> tuple[Figures, np.ndarray, np.ndarray]:
+    """The old model's figures and true scores, on new inputs whose labels it has; then those of added labels."""
     truth, positions = rows.truth, np.full(len(revision.catalog), -1)
     positions[model.ids] = np.arange(len(model.ids))
     fair = (np.bincount(truth.owners, positions[truth.ids] < 0, len(truth)) == 0) & (truth.weights > 0)
@@ -121,7 +125,8 @@ def _scored_before(
         ranks = revision.head.placings(labelled, DEFAULT_K).ranks
         np.minimum.at(best := np.full(len(chosen), np.inf), own.truth.owners, ranks)
         figures = {"rows": len(chosen), "top1": float(np.mean(best == 1)), "top5": float(np.mean(best <= 5))}
-    return figures, true_scores(revision.head, positions, own, held)
+    added = own._replace(truth=own.truth.only(revision.memory.added[own.truth.ids]))
+    return figures, *(true_scores(revision.head, model.ids, part, held) for part in (own, added))
 
 
 def _counted(model: TrainedHead, catalog: Catalog, examples: Examples, successors: np.ndarray) -> TrainedHead:

@@ -18,12 +18,15 @@ from shortlist_trainer.labels.likeness import borrowed
 from shortlist_trainer.memory import Memory, Rows
 from shortlist_trainer.model import TrainedHead
 from shortlist_trainer.update.labels import Labels, imprinted, means, parents_of, rebuilt, rerouted
+from shortlist_trainer.update.promises import true_scores
 from shortlist_trainer.update.refitting import Teacher, refitted
 
 M = TypeVar("M", bound=TrainedHead)
 DRAWN_ROWS, JUDGED_ROWS = 8_192, 4_096
 SPREAD, PAST = 1.75, 2.0
-"""Drawn rows are spread wider and weigh more than real ones, since few of a Gaussian's have two close rivals."""
+"""Drawn rows are spread wider and weigh more than real ones, since few of a Gaussian's are close calls."""
+CARVING_SPREAD = 1.2
+"""Where an added or a merged label must find its room among the others."""
 FULL_EXAMPLES = 5
 """From so many rows, a new label counts as much as a typical one."""
 RIVALS = 8
@@ -34,7 +37,7 @@ STEPS = (1.0, 0.25, 0.0625)
 MAX_LOSS = 0.0025
 """Of the drawn rows' top-1."""
 MAX_EXTRA_MISSES, MIN_SUSPECT_ROWS, MIN_SUSPECT_SHARE = 0.25, 20, 0.005
-"""Rows that the model misses so much more than its validation rows may be mislabelled, unless they are few."""
+"""Many rows that the model misses so much more than its validation rows may be mislabelled."""
 
 
 class Revised(NamedTuple):
@@ -77,6 +80,21 @@ class Revision(Generic[M]):
         )
         memory = self.memory.with_rows(self._at(step), self._weights_by_id)
         return Revised(head, ids, replace(memory, added=self._is_added | memory.added), step, *figures)
+
+    def cross_validated(self, step: float, examples: int) -> np.ndarray:
+        """The true scores of the added labels among the first `examples` rows, each half by the other's fit."""
+        truth, scores = self.rows.truth, [np.zeros(0, np.float32)]
+        entries = np.flatnonzero(self._is_added[truth.ids] & (truth.owners < examples))
+        entries = entries[np.argsort(truth.ids[entries], kind="stable")]
+        for rows in (np.unique(truth.owners[entries[start::2]]) for start in (0, 1)):
+            others = self.rows.take(np.setdiff1d(np.arange(len(truth)), rows))
+            own = truth.take(rows)
+            own = own.only(self._is_added[own.ids] & np.isin(own.ids, others.truth.ids))
+            if len(own.ids):
+                fold = Revision(self.model, self.catalog, others)
+                head, ids = fold._built(fold._refitted(fold._at(step)))
+                scores.append(true_scores(head, ids, Rows(self.rows.values[rows], own)))
+        return np.sort(np.concatenate(scores))
 
     @cached_property
     def _is_added(self) -> np.ndarray:
@@ -138,7 +156,8 @@ class Revision(Generic[M]):
         return np.flatnonzero((self.memory.evidence > 0) & (self.successors >= 0))
 
     def _drawn(self, sources: np.ndarray) -> Tensor:
-        spread = 1 if self.head.multilabel else SPREAD
+        carves = len(self.merged) or (len(self.added) and not self.head.renormalizes)
+        spread = 1 if self.head.multilabel else CARVING_SPREAD if carves else SPREAD
         return self.memory.means_of(sources, self._weights_by_id) + spread * self.memory.noise(len(sources))
 
     def _rivals(self, values: Tensor) -> np.ndarray:
@@ -202,7 +221,7 @@ class Revision(Generic[M]):
         return Rows(self._drawn(ids), LabelSets.one_each(ids))
 
     def _is_noise(self) -> bool:
-        """Whether the model misses far too many of the rows, and learning half does not help on the others."""
+        """Whether the model misses far too many rows, and learning half does not help on the others."""
         truth, record = self.rows.truth, self.model.record
         known = np.flatnonzero(~self._has_added & (truth.sizes > 0) & (truth.weights > 0))
         if (
@@ -223,14 +242,14 @@ class Revision(Generic[M]):
         return bool(gains.mean() <= 2 * gains.std() / np.sqrt(len(gains)))
 
     def _found(self, head: Head, ids: np.ndarray, rows: Rows) -> np.ndarray:
-        """[rows]: the rank of each one's first true label under its present name, or infinity past the fifth."""
+        """[rows]: the rank of each one's first true label, by its present name; infinity past the fifth."""
         truth = rows.truth.renumbered(self.successors)
         ranks = truth.ranks_in(self.successors[ids[head.top_k(rows.values, DEFAULT_K)[1]]])
         np.minimum.at(best := np.full(len(truth), np.inf), truth.owners, ranks)
         return best
 
     def _harms(self, before: np.ndarray, after: np.ndarray, judged: Rows) -> bool:
-        """Whether the trained labels, or those that updates added, lose more than chance and new labels take."""
+        """Whether the trained labels, or the added ones, lose more than chance and new labels account for."""
         truth, past = self.rows.truth, PAST * self.memory.evidence.sum()
         claimed = truth.counts(len(self.catalog))[self.added].sum()
         losses, is_added = (before == 1).astype(float) - (after == 1), self.memory.added[judged.truth.ids]
