@@ -26,7 +26,7 @@ def pytest_collection_modifyitems(items):
     """A file's tests share fixtures. All that start Triton share servers, and watch /dev/shm."""
     for item in items:
         area = item.path.relative_to(item.config.rootpath).parts[1]
-        uses_triton = area in ("serving", "client", "shortlist") or item.path.match("compat/test_servers.py")
+        uses_triton = area in ("serving", "client", "shortlist") or item.path.match("compat/test_*servers.py")
         group = "gpu" if item.path.match("export/test_gpu_*") else item.path.stem
         item.add_marker(pytest.mark.xdist_group("triton" if uses_triton else group))
 

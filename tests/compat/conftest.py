@@ -1,7 +1,6 @@
 import pytest
 
 from tests.compat.releases import RELEASES, built
-from tests.compat.scripts.kinds import MODELS
 from tests.compat.scripts.usage import local_answers
 
 
@@ -17,10 +16,10 @@ def recorded(release):
 
 
 @pytest.fixture(scope="session")
-def assert_ranks_alike(recorded, assert_same_rankings):
+def assert_ranks_alike(release, recorded, assert_same_rankings):
     def check(folder, name):
         record = recorded[name]
-        for engine in MODELS[name].engines:
+        for engine in release.kinds[name].engines:
             today = local_answers(folder, engine, record.inputs, record.choices)
             assert_same_rankings(today, record.answers[engine])
 

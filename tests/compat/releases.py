@@ -13,8 +13,11 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
+from tests.compat.scripts.kinds import MODELS
+
 RELEASES = {
     "6939b158e5387ab1dd60129849e238c2e69313f9": 1,
+    "b1f60e9e693fd9159bc67524eef5af2ea932b293": 2,
 }
 """The commit of each release, and the model format that it writes."""
 
@@ -30,6 +33,10 @@ class Release:
     @property
     def code(self):
         return self.folder / "code"
+
+    @property
+    def kinds(self):
+        return MODELS[self.format]
 
     def run(self, script, *arguments):
         """PYTHONPATH puts the release before the editable install, on the same dependencies."""
@@ -52,6 +59,13 @@ class Release:
             return pickle.loads(file.read_bytes())
 
 
+def for_each(names, cases):
+    """Runs a test with each release, and each of `cases(format)` as the arguments `names`."""
+    every = [(commit, *case) for commit, format in RELEASES.items() for case in cases(format)]
+    ids = ["-".join([commit[:7], *case]) for commit, *case in every]
+    return pytest.mark.parametrize(["release", *names], every, ids=ids, indirect=["release"], scope="session")
+
+
 def built(commit):
     """The cached release. Its folder gets its name only once it is whole."""
     cache = _cache_folder()
@@ -65,7 +79,7 @@ def built(commit):
             with tempfile.TemporaryDirectory(prefix=f"{folder.name}.partial-", dir=cache) as scratch:
                 stage = Release(Path(scratch, "release"), RELEASES[commit])
                 _install(commit, Path(scratch), stage.code)
-                stage.run("write.py", stage.folder / "stored")
+                stage.run("write.py", stage.folder / "stored", str(stage.format))
                 stage.folder.rename(folder)
     return Release(folder, RELEASES[commit])
 

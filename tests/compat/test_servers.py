@@ -8,11 +8,13 @@ import pandas as pd
 import pytest
 
 import shortlist
-from tests.compat.scripts.kinds import MODELS
+from tests.compat.releases import RELEASES
+from tests.compat.scripts import kinds
 from tests.compat.scripts.usage import answers, command, served_answers, served_facts, unknown_model_error
 from tests.compat.servers import copy_repository, plain_triton, serving, with_stand_in
 from tests.triton_fixtures import wait_until
 
+MODELS = kinds.MODELS[1]
 ONE_PER_INPUT = ["transformer", "plain_tree", "timm"]
 OF_VECTORS = [name for name, kind in MODELS.items() if kind.input == "vector"]
 """The SDK cannot preprocess the others' inputs for the onnxruntime backend."""
@@ -21,6 +23,8 @@ import sys as _sys, pathlib as _pathlib
 _files = [module.__file__ for name, module in _sys.modules.items() if name.startswith("shortlist")]
 _pathlib.Path({!r}).write_text("\\n".join(_files))
 """
+FIRST = next(iter(RELEASES))
+pytestmark = pytest.mark.parametrize("release", [FIRST], ids=[FIRST[:7]], indirect=True, scope="session")
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +68,7 @@ def assert_serves_alike(release, recorded, assert_same_rankings):
             replies = {(name, 0): served_answers(*calls[name], recorded[name].choices) for name in names}
             replies |= {(name, 1): served_facts(*calls[name]) for name in names}
         for name in names:
-            rankings, facts, kind = replies[name, 0], replies[name, 1], MODELS[name]
+            rankings, facts, kind = replies[name, 0], replies[name, 1], release.kinds[name]
             engine = kind.engines[0] if server.backend == "python" else "graph"
             assert_same_rankings(rankings, recorded[name].answers[engine])
             assert {ranking.version for ranking in rankings} == {version}

@@ -1,8 +1,7 @@
 """Repositories that a release wrote, with no server running."""
 
-import pytest
-
-from tests.compat.scripts.kinds import BACKENDS, MODELS
+from tests.compat.releases import for_each
+from tests.compat.scripts.kinds import BACKENDS, PUBLISHED
 from tests.compat.scripts.usage import command
 
 
@@ -14,8 +13,7 @@ def versions(folder):
     return sorted(int(path.name) for path in folder.iterdir() if path.name.isdecimal())
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("name", MODELS)
+@for_each(["backend", "name"], lambda format: [(b, name) for b in BACKENDS for name in PUBLISHED[format][b]])
 def test_publish_onto_it_and_roll_back(release, backend, name, assert_ranks_alike, tmp_path):
     repository = tmp_path / "repository"
     folder = release.copy(f"repositories/{backend}/{name}", repository)

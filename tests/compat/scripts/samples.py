@@ -8,7 +8,6 @@ import json
 
 import numpy as np
 import safetensors.torch
-import timm
 import torch
 import transformers
 from PIL import Image
@@ -21,8 +20,44 @@ LAYER = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2, "i
 def examples(kind, count, seed):
     """Inputs of 24 labels that overlap, so that no score is close to 1, and those labels."""
     generator, classes = np.random.default_rng(seed), [row % 24 for row in range(count)]
-    make = {"text": _text, "vector": _vector, "image": _image}[kind]
-    return [make(generator, number) for number in classes], [f"étiquette {number}" for number in classes]
+    make = {"text": _text, "vector": _vector, "image": _image, "record": _record, "history": _history}[kind]
+    return [make(generator, number) for number in classes], [_label(number) for number in classes]
+
+
+def label_sets(labels):
+    """Three rows in five also get the label of the row before."""
+    return [[label, labels[row - 1]] if row % 5 < 3 else [label] for row, label in enumerate(labels)]
+
+
+def catalog():
+    """The 24 labels and one more, with a text and an attribute of each type."""
+    numbers = range(25)
+    return {
+        "id": [_label(number) for number in numbers],
+        "text": [" ".join(WORDS[4 * number : 4 * number + 4]) for number in numbers],
+        "section": [SYLLABLES[number % 3] for number in numbers],
+        "price": [number + 0.99 if number % 7 else None for number in numbers],
+        "tags": [SYLLABLES[number % 4 : number % 4 + 2] for number in numbers],
+        "stocked": [number % 2 == 0 for number in numbers],
+    }
+
+
+def _label(number):
+    return f"étiquette {number}"
+
+
+def _record(generator, number):
+    return {
+        "subject": _text(generator, number),
+        "channel": SYLLABLES[(number + generator.integers(2)) % 5],
+        "amount": round(10 * number + 20 * generator.random(), 2),
+        "flags": SYLLABLES[number % 3 : number % 3 + generator.integers(1, 3)],
+    }
+
+
+def _history(generator, number):
+    steps = generator.integers(1, 4, generator.integers(1, 5)).cumsum()[::-1]
+    return [_label((number - step) % 24) for step in steps]
 
 
 def _text(generator, number):
@@ -43,6 +78,8 @@ def _image(generator, number):
 
 def encoder(name, parent):
     """What to pass as `encoder`."""
+    if "+" in name:
+        return "+".join(encoder(part, parent) for part in name.split("+"))
     if not (save := {"bert": _save_bert, "vit": _save_vit, "timm": _save_timm}.get(name)):
         return name
     torch.manual_seed(0)
@@ -64,6 +101,8 @@ def _save_vit(folder):
 
 
 def _save_timm(folder):
+    import timm  # it takes seconds, and only one release needs it
+
     name, arguments = "vit_tiny_patch16_224", {"img_size": 32, "embed_dim": 64, "depth": 1, "num_heads": 2}
     model = timm.create_model(name, **arguments)
     kept = ("fixed_input_size", "interpolation", "crop_pct", "mean", "std", "num_classes", "classifier")

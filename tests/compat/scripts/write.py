@@ -1,4 +1,4 @@
-"""Run by a release: `write.py CODE OUT` stores models, repositories and pickles, and notes its answers."""
+"""Run by a release: `write.py CODE OUT FORMAT` stores models, repositories, pickles and its answers."""
 
 import dataclasses
 import pickle
@@ -9,11 +9,16 @@ from types import SimpleNamespace
 
 import samples
 import usage
-from kinds import BACKENDS, MODELS
+from kinds import MODELS, PUBLISHED
 
 import shortlist
 
-QUICK = {"m": 1, "epochs": 3, "valid_fraction": 0.3, "threads": 1, "device": "cpu"}
+SMALL = {"threads": 1, "device": "cpu"}
+QUICK = {"m": 1, "epochs": 3, "valid_fraction": 0.3} | SMALL
+FILTERS = [
+    {"where": {"section": ["ka", "MI"], "price": {"min": 2.99, "max": 20}}},
+    {"where": {"tags": {"not": "lo"}, "stocked": True}},
+]
 ODD_TEXTS = ["x", "KALO  Mitö, 胸の痛み 🤕", " ".join(samples.WORDS)]
 
 
@@ -34,25 +39,37 @@ def choices_for(labels):
     ]
 
 
-def write_model(kind, folder):
+def trained(kind, folder):
     head = {"head": "flat"} if kind.rescore is None else {"head": "tree", "arity": 4, "rescore": kind.rescore}
+    inputs, labels = samples.examples(kind.input, kind.rows, seed=0)
+    data = (inputs, samples.label_sets(labels) if kind.label_sets else labels) if kind.rows else ()
+    settings = (QUICK if kind.rows > 240 else SMALL) | head | (kind.settings or {})
+    settings |= {"precision": kind.precision} | ({"catalog": samples.catalog()} if kind.catalog else {})
     with tempfile.TemporaryDirectory() as scratch:  # so the model must do without its encoder's folder
-        settings = {"encoder": samples.encoder(kind.encoder, Path(scratch)), "precision": kind.precision}
-        data = samples.examples(kind.input, 360, seed=0)
-        result = shortlist.train(*data, out=folder, quiet=True, **settings, **head, **QUICK)
+        encoder = samples.encoder(kind.encoder, Path(scratch))
+        return shortlist.train(*data, out=folder, quiet=True, encoder=encoder, **settings)
+
+
+def write_model(kind, folder):
+    result, more_choices = trained(kind, folder), FILTERS * kind.catalog
+    if kind.updated:
+        rename = {"étiquette 5": "renamed", "étiquette 7": "étiquette 8"}
+        texts = [" ".join(samples.WORDS[start::25]) for start in range(3)]
+        shortlist.update(folder, texts, ["added"] * 3, rename=rename, retire=["étiquette 9"], quiet=True)
+        more_choices += [{"allow": ["étiquette 5", "étiquette 7", "étiquette 9", "added"]}]
     labels = shortlist.Ranker.load(folder, threads=1).labels
     inputs = samples.examples(kind.input, 6, seed=1)[0] + ODD_TEXTS * (kind.input == "text")
-    choices = choices_for(labels)
+    choices = [c for c in choices_for(labels) if kind.rows or "coverage" not in c] + more_choices
     answers = {engine: usage.local_answers(folder, engine, inputs, choices) for engine in kind.engines}
     return result, SimpleNamespace(labels=labels, inputs=inputs, choices=choices, answers=answers)
 
 
 def write_repository(models, backend, repository):
     """Each model has version 1 in service, and version 2 withdrawn."""
-    for name in MODELS:
+    for model in models:
         for _ in range(2):
-            usage.command("publish", models / name, repository, "--backend", backend)
-        usage.command("rollback", repository, name)
+            usage.command("publish", model, repository, "--backend", backend)
+        usage.command("rollback", repository, model.name)
 
 
 def pickled_estimator():
@@ -87,14 +104,14 @@ def pickled_values(train_result):
     return pickles
 
 
-def main(code, out):
+def main(code, out, format):
     usage.assert_imported_only_from(code)
     (out / "models").mkdir(parents=True)
     models = {}
-    for name, kind in MODELS.items():
+    for name, kind in MODELS[format].items():
         result, models[name] = write_model(kind, out / "models" / name)
-    for backend in BACKENDS:
-        write_repository(out / "models", backend, out / "repositories" / backend)
+    for backend, names in PUBLISHED[format].items():
+        write_repository([out / "models" / name for name in names], backend, out / "repositories" / backend)
     records = {"models": models, "estimator": pickled_estimator(), "values": pickled_values(result)}
     for name, record in records.items():
         (out / f"{name}.record").write_bytes(pickle.dumps(record))
@@ -102,4 +119,4 @@ def main(code, out):
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(*map(Path, sys.argv[1:3]), int(sys.argv[3]))
