@@ -1,8 +1,16 @@
 """The errors that Shortlist raises on purpose. Each message names its cause and place."""
 
 
+def printable(text: str, kept: str = "") -> str:
+    """Users' text with its control characters spelled out, so that it cannot drive the terminal."""
+    return "".join(c if c.isprintable() or c in f"\u200c\u200d\xa0{kept}" else repr(c)[1:-1] for c in text)
+
+
 class ShortlistError(Exception):
     """The base of them all. The command line prints one as a single message and exits with 2."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__(), "\n")
 
 
 class InputError(ShortlistError, ValueError):

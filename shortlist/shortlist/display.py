@@ -10,6 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from shortlist_core.errors import printable as printable
 from shortlist_core.evaluation.comparison import Gate
 from shortlist_core.evaluation.metrics import wilson
 from shortlist_core.format.manifest import Manifest
@@ -47,11 +48,6 @@ NO_FIGURES = (
 )
 
 
-def printable(text: str) -> str:
-    """Users' text with its control characters spelled out, so that it cannot drive the terminal."""
-    return "".join(c if c.isprintable() or c in "\u200c\u200d\xa0" else repr(c)[1:-1] for c in text)
-
-
 def input_summary(value: Any) -> str:
     """An input of any kind, or a table's cell, in one short line."""
     if is_image_struct(value):  # an image as Hugging Face stores it
@@ -73,9 +69,9 @@ def interval(name: str, ends: Sequence[float]) -> str:
 
 def plain_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     """The first column names the row, and the others hold figures."""
-    table = Table(headings[0], title=printable(title), title_justify="left", box=box.SIMPLE_HEAD)
+    table = Table(printable(headings[0]), title=printable(title), title_justify="left", box=box.SIMPLE_HEAD)
     for heading in headings[1:]:
-        table.add_column(heading, justify="right", no_wrap=True)
+        table.add_column(printable(heading), justify="right", no_wrap=True)
     for row in rows:
         table.add_row(*map(printable, row))
     return table

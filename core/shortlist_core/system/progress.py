@@ -1,4 +1,4 @@
-"""Progress, notes and warnings. All go to standard error, and users' text is never read as markup."""
+"""Progress, notes and warnings, on standard error. Users' text is never read as markup or as escape codes."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -7,18 +7,20 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from shortlist_core.errors import printable
+
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 SECONDS_BETWEEN_LOG_LINES = 30
 
 
 def note(message: str) -> None:
-    console.print(message)
+    console.print(printable(message))
 
 
 def warn(message: str) -> None:
     """Shown even when progress is silenced."""
-    Console(stderr=True).out(f"warning: {message}", style="yellow", highlight=False)
+    Console(stderr=True).out(f"warning: {printable(message)}", style="yellow", highlight=False)
 
 
 @contextmanager
@@ -36,7 +38,7 @@ def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
     drawn = console.is_terminal and not console.quiet
     bar = Progress(*columns, TimeRemainingColumn(), console=console, transient=True, disable=not drawn)
-    task = bar.add_task(description, total=total)
+    task = bar.add_task(printable(description), total=total)
     started = logged = time.monotonic()
 
     def advance(steps: int) -> None:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import psutil
 
+from shortlist_core.errors import printable
 from shortlist_serving.supervisor import guardian
 
 logger = logging.getLogger(__name__)
@@ -110,7 +111,7 @@ class TritonProcess:
                         self._erase_secrets()
                     self.log.append(line)
                     shown = self.ready and line[0] != "I" and not line.startswith("Signal (")
-                    logger.log(logging.WARNING if shown else logging.DEBUG, "Triton: %s", line)
+                    logger.log(logging.WARNING if shown else logging.DEBUG, "Triton: %s", printable(line))
 
     def _erase_secrets(self) -> None:
         """Overwrite the tokens in Triton's memory: it takes them only as arguments, which anyone can list."""

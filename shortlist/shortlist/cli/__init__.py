@@ -7,7 +7,7 @@ import typer
 
 from shortlist.cli import parsing, ranking, serving, training, updating
 from shortlist.cli.process import checked_output, ending_like_ctrl_c
-from shortlist_core.errors import ShortlistError
+from shortlist_core.errors import ShortlistError, printable
 
 app = typer.Typer(
     cls=parsing.Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
@@ -52,5 +52,5 @@ def main() -> None:
     except BrokenPipeError:  # the reader has had enough, as `head` does
         sys.exit(1)
     except (ShortlistError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print("error:", printable(str(error), "\n"), file=sys.stderr)
         sys.exit(2)
