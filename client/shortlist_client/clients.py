@@ -270,12 +270,10 @@ class AsyncClient(BaseClient):
         try:
             step = next(operation)
             while not self._closed:
-                try:
-                    result = await self._take(step)
-                except grpc.RpcError as error:
-                    step = operation.throw(error)
-                else:
-                    step = operation.send(result)
+                result = await self._take(step)
+                step = (
+                    operation.throw(result) if isinstance(result, grpc.RpcError) else operation.send(result)
+                )
         except StopIteration as finished:
             return finished.value
         finally:
@@ -287,7 +285,7 @@ class AsyncClient(BaseClient):
             return step.signal.wait(step.timeout_s)
         if isinstance(step, Call):
             # To Triton a cancelled call is an expired deadline, and many at once can crash it.
-            return asyncio.shield(self._connection.send(step))
+            return asyncio.shield(_outcome(self._connection.send(step)))
         if isinstance(step, Pause):
             return asyncio.sleep(step.seconds)
         return asyncio.to_thread(step.function) if isinstance(step, Work) else self._pipeline(step.operations)
@@ -305,6 +303,14 @@ class AsyncClient(BaseClient):
             for task in running:
                 task.cancel()
             await asyncio.gather(*running, return_exceptions=True)
+
+
+async def _outcome(call: Awaitable[Any]) -> Any:
+    """A call's response or its failure. Raised, a failure would be logged if its caller was cancelled."""
+    try:
+        return await call
+    except grpc.RpcError as error:
+        return error
 
 
 def model_statistics(client: Client) -> list[ModelStatistics]:

@@ -34,6 +34,11 @@ _NO_MODEL = re.compile(r"unknown model|is not at ready state|has no available ve
 _NOT_CONNECTED = re.compile(r"connections to all backends failing|failed to connect")
 _BAD_CERTIFICATE = re.compile(r"verif|certificate|peer name|WRONG_VERSION_NUMBER|alert", re.IGNORECASE)
 _HUNG_UP = re.compile(r"Socket closed|Connection reset|Broken pipe|End of TCP stream|EOF")
+_TOO_LARGE = re.compile(r"larger than|too (large|big)|exceeds .*size|(size|length) exceed", re.IGNORECASE)
+_HTTP_TOO_LARGE = re.compile(
+    r"(status|HTTP)( code)?:? 413\b|(entity|payload|content) too large", re.IGNORECASE
+)
+_TOO_MANY_PINGS = re.compile(r"too.many.pings", re.IGNORECASE)
 _LOST = re.compile(r"Stub process|Stream removed|RST_STREAM|Socket closed|Connection reset")
 
 
@@ -73,8 +78,17 @@ def translate(error: grpc.RpcError, config: ClientConfig) -> ShortlistError:
     if status in (_Status.UNAUTHENTICATED, _Status.PERMISSION_DENIED) or "is restricted" in details:
         problem = "refused the token" if config.token else "needs a token; pass token= or set SHORTLIST_TOKEN"
         return CredentialsError(f"{server} {problem}")
-    if status is _Status.RESOURCE_EXHAUSTED or "maximum queue size" in details:
+    if "maximum queue size" in details:
         return OverloadedError(f"{server} is overloaded: the queue of '{config.model}' is full")
+    if _HTTP_TOO_LARGE.search(details) or (
+        status in (_Status.RESOURCE_EXHAUSTED, _Status.OUT_OF_RANGE) and _TOO_LARGE.search(details)
+    ):
+        return InputError(
+            f"{server}, or a proxy before it, refuses the call as too large; send fewer or smaller inputs at "
+            f"a time, or raise its limit ({details})"
+        )
+    if status is _Status.RESOURCE_EXHAUSTED:
+        return OverloadedError(f"{server} is overloaded ({details})")
     if status is _Status.NOT_FOUND or _NO_MODEL.search(details):
         version = f"version {config.version} of " if config.version else ""
         return UnknownModelError(f"{server} has no {version}model '{config.model}' ready")
@@ -84,6 +98,11 @@ def translate(error: grpc.RpcError, config: ClientConfig) -> ShortlistError:
 
 
 def _no_connection(details: str, config: ClientConfig) -> ServerError:
+    if _TOO_MANY_PINGS.search(details):  # gRPC then pings half as often, so a later try gets through
+        return UnreachableError(
+            f"the server at {config.address} ended a long call over its keep-alive pings; let it accept one "
+            "every 10 s, as tritonserver does with --grpc-http2-min-recv-ping-interval-without-data=5000"
+        )
     if _NOT_CONNECTED.match(details):
         if config.tls and _BAD_CERTIFICATE.search(details):
             return CredentialsError(f"TLS with the server at {config.address} failed: {details}")
