@@ -5,12 +5,13 @@ import json
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 import torch
 import transformers
-from huggingface_hub import constants
+from huggingface_hub import constants, snapshot_download
 
 from shortlist import ModelError
 from shortlist_core.data.examples import read_examples
@@ -33,7 +34,12 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(404, {"X-Error-Code": "RevisionNotFound"})
         folder, name = hub.commits[commit], "/".join(parts[4:])
         if asks_info and parts[4:5] == ["tree"]:
-            return self.answer(200, {}, b"[]")
+            files = [p for p in folder.rglob("*") if p.is_file()]
+            tree = [
+                {"type": "file", "path": str(p.relative_to(folder)), "size": p.stat().st_size, "oid": "0"}
+                for p in files
+            ]
+            return self.answer(200, {}, json.dumps(tree).encode())
         if asks_info:
             files = [{"rfilename": str(p.relative_to(folder))} for p in folder.rglob("*") if p.is_file()]
             hub.refs |= hub.next_refs
@@ -122,6 +128,21 @@ def test_a_cache_made_by_plain_transformers_is_not_taken_for_the_whole_model(hub
         transformers.utils.cached_file(NAME, file)
     cut_off()
     with pytest.raises(ModelError, match=r"does not say whether the encoder 'owner/model' has modules\.json"):
+        encoder_of(NAME)
+
+
+@pytest.mark.parametrize("commit", [OLD, NEW])
+def test_a_full_snapshot_is_enough_offline_and_a_partial_one_is_not(
+    hub, text_commits, cut_off, commit, tmp_path
+):
+    hub.commits = {commit: (folder := shutil.copytree(text_commits[commit], tmp_path / "published"))}
+    hub.refs["main"] = commit
+    shutil.rmtree(folder / "2_Normalize", ignore_errors=True)  # as in all-MiniLM-L6-v2
+    snapshot = Path(snapshot_download(NAME, endpoint=constants.ENDPOINT))
+    cut_off()
+    assert_is(encoder_of(NAME), commit, encoder_of(folder))
+    (snapshot / "config_sentence_transformers.json").unlink()
+    with pytest.raises(ModelError, match=r"config_sentence_transformers\.json"):
         encoder_of(NAME)
 
 

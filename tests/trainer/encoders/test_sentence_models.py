@@ -7,10 +7,13 @@ import pytest
 import torch
 from sentence_transformers import SentenceTransformer
 from torch import nn
+from transformers import AutoTokenizer
 
 import shortlist
 from shortlist import InputError, ModelError, Ranker
+from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.manifest import Manifest
+from shortlist_core.inputs import load_preprocessor
 from shortlist_trainer.encoders.sentence import ACTIVATIONS
 from shortlist_trainer.encoders.transformer import POOLINGS
 from shortlist_trainer.model import TrainedModel
@@ -89,10 +92,44 @@ def test_prompts_without_a_default_are_named_and_not_added(tmp_path, capsys):
     assert "warning" not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("name", "warns"), [("e5-small-v2", True), ("base5-model", False)])
-def test_e5_is_known_to_omit_its_prompt(name, warns, tmp_path, capsys):
-    encoder_of(save_sentence_model(tmp_path / name))
-    assert ("'query: '" in " ".join(capsys.readouterr().err.split())) == warns
+@pytest.mark.parametrize(
+    ("name", "prompt"),
+    [
+        ("e5-small-v2", "query: "),
+        ("models--intfloat--e5-small-v2/snapshots/abc", "query: "),
+        ("multilingual-e5-large-instruct", ""),
+        ("base5-model", ""),
+    ],
+)
+def test_e5_gets_the_prompt_that_its_files_omit(name, prompt, tmp_path, capsys):
+    folder = save_sentence_model(tmp_path / name)
+    theirs = SentenceTransformer(str(folder), device="cpu").encode([prompt + text for text in TEXTS])
+    torch.testing.assert_close(embedded(encoder_of(folder)), torch.tensor(theirs), atol=1e-5, rtol=1e-5)
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_e5s_prompt_is_not_put_before_a_texts_own(tmp_path):
+    encoder = save_sentence_model(tmp_path / "e5-small", prompts=PROMPT["prompts"])
+    folder = shortlist.train(*labelled_texts(), out=tmp_path / "model", encoder=str(encoder), **QUICK).folder
+    for _ in range(2):
+        ranker = Ranker.load(folder)
+        assert (
+            ranker.rank("red dog") == ranker.rank(" query: red dog") != ranker.rank("query: query: red dog")
+        )
+        ours, theirs = load_preprocessor(ModelFiles(folder)), AutoTokenizer.from_pretrained(encoder)
+        assert ours.prepare("passage: red dog") == theirs("passage: red dog").input_ids
+        assert ours.prepare("red query: dog") == theirs("query: red query: dog").input_ids
+        shortlist.export(folder, precision="fp32", quiet=True)
+
+
+@pytest.mark.parametrize(("name", "prompts"), [("e5-small", None), ("other", PROMPT["prompts"])])
+def test_records_train_on_an_encoder_with_prompts(name, prompts, tmp_path):
+    texts, labels = labelled_texts()
+    records = [{"title": f"{text} {row}", "size": row % 7} for row, text in enumerate(texts)]
+    encoder = str(save_sentence_model(tmp_path / name, prompts=prompts))
+    shortlist.train(records, labels, out=tmp_path / "model", encoder=encoder, **QUICK)
+    assert Manifest.read(tmp_path / "model").joined_preprocessing.prompt == (None if prompts else "query: ")
+    assert Ranker.load(tmp_path / "model").rank({"title": "cat cat", "size": 1}).labels[0] == "cat"
 
 
 def test_a_prompt_must_leave_room_for_the_text(full):

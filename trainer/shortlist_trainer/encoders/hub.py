@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import huggingface_hub
 import transformers
 from huggingface_hub import HfApi, constants, hf_hub_download
 from huggingface_hub.errors import OfflineModeIsEnabled, RepositoryNotFoundError, RevisionNotFoundError
@@ -129,7 +130,7 @@ class _HubSource(Source):
     def _fetched(self, name: str) -> Path | None:
         absence = self._cache / ".no_exist" / self.commit / name
         if self._files is None:
-            if not absence.is_file():
+            if not absence.is_file() and not self._unlisted(name):
                 raise ModelError(
                     f"the cache does not say whether the encoder {self.name!r} has {name}, and the hub "
                     f"cannot be asked ({self._failure}); train once with the hub in reach, or name a "
@@ -140,6 +141,14 @@ class _HubSource(Source):
         else:
             _remember(absence, "")
         return None
+
+    def _unlisted(self, name: str) -> bool:
+        """Whether `snapshot_download` left a list of the commit's files, and this one is not in it."""
+        try:
+            files = huggingface_hub.get_cached_repo_tree(self.name, revision=self.commit)
+        except Exception:  # there is no list, or the client is too old to have this function and its error
+            return False
+        return bool(files) and all(file.path != name for file in files)
 
     def listed(self, folder: str, *patterns: str) -> list[str]:
         files = (

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any, NoReturn
 
 import safetensors.torch
@@ -105,19 +105,21 @@ def read_modules(source: Source) -> Modules:
     return modules
 
 
+def expects_e5_prompt(name: str) -> bool:
+    """E5's files do not state its prompt, so only the name tells. Its instruction models take others."""
+    path = Path(name).absolute()
+    own = path.parents[1].name if path.parent.name == "snapshots" else path.name  # in the hub client's cache
+    return bool(_E5.search(own)) and "instruct" not in own.lower()
+
+
 def warn_of_unused_prompts(name: str, modules: Modules, texts: Sequence[Any]) -> None:
     """sentence-transformers adds no prompt but the default, and which other one suits is the user's call."""
-    prompts, finding = modules.prompts, "has prompts but no default among them"
-    if not prompts and _E5.search(PurePosixPath(name).name):
-        prompts, finding = (
-            {"query": "query: "},
-            "is named like E5, which expects a prompt that its files omit",
-        )
-    if prompts and not modules.prompt and not str(texts[0]).startswith(tuple(prompts.values())):
-        listed = ", ".join(f"{key} = {text!r:.60}" for key, text in prompts.items())
+    starts = tuple(modules.prompts.values())
+    if starts and not modules.prompt and not any(str(text).startswith(starts) for text in texts[:1]):
+        listed = ", ".join(f"{key} = {text!r:.60}" for key, text in modules.prompts.items())
         warn(
-            f"the encoder {name!r} {finding} ({listed}), so none is added. To use one, start every text with "
-            "it, in training and in ranking, or set prompts and default_prompt_name in "
+            f"the encoder {name!r} has prompts but no default among them ({listed}), so none is added. To "
+            "use one, start every text with it, in training and in ranking, or set default_prompt_name in "
             "config_sentence_transformers.json, in a copy of the encoder's folder"
         )
 

@@ -6,17 +6,24 @@ from typing import Any, Self
 
 import torch
 import transformers
-from tokenizers import Tokenizer
+from tokenizers import Regex, Tokenizer, normalizers
 from torch import Tensor, nn
 
 from shortlist_core.data.examples import Examples
 from shortlist_core.errors import InputError, ModelError
 from shortlist_core.format.schema import Layer, Preprocessing, TowerSettings
 from shortlist_core.inputs.tokens import TokenPreprocessor
+from shortlist_core.system.progress import note
 from shortlist_trainer.config import TrainConfig
 from shortlist_trainer.encoders.base import Tower
 from shortlist_trainer.encoders.hub import Source, config_json, loading, source_of, split_revision
-from shortlist_trainer.encoders.sentence import Modules, read_modules, refuse, warn_of_unused_prompts
+from shortlist_trainer.encoders.sentence import (
+    Modules,
+    expects_e5_prompt,
+    read_modules,
+    refuse,
+    warn_of_unused_prompts,
+)
 
 
 def _weighted_sum(tokens: Tensor, weights: Tensor) -> Tensor:
@@ -60,6 +67,7 @@ def pooling_modes(config: dict[str, Any]) -> list[str]:
 
 DEFAULT_MAX_TOKENS = 512
 NO_LIMIT = 1 << 20
+E5_PROMPT = "query: "
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 _VOCABULARY_FILES = ("*vocab*", "tokenizer*", "merges.txt", "*.model", "*.codes")
 
@@ -113,6 +121,8 @@ class TransformerTower(Tower):
             modules = read_modules(source)
             backbone = _pretrained_backbone(source, modules.folder)
             tokenizer = _pretrained_tokenizer(source, modules)
+            if not modules.prompt and expects_e5_prompt(source.name):
+                _add_e5_prompt(modules, tokenizer.backend_tokenizer)
             preprocessor = _preprocessor(name, tokenizer, modules, _positions(backbone), config.max_tokens)
             if examples.fields:
                 for_records = replace(preprocessor.settings, fields=list(examples.fields))
@@ -166,6 +176,16 @@ def _pretrained_tokenizer(source: Source, modules: Modules) -> Any:
     if modules.stated and tokenizer.truncation_side != "right":
         refuse(source, f"sets truncation_side to {tokenizer.truncation_side!r}")
     return tokenizer
+
+
+def _add_e5_prompt(modules: Modules, tokenizer: Tokenizer) -> None:
+    """The tokenizer drops it again before a text's own, so callers of the graph get the same tokens."""
+    modules.prompt = E5_PROMPT
+    once = normalizers.Replace(Regex(rf"\A{E5_PROMPT}(?=(query|passage):)"), "")
+    tokenizer.normalizer = (
+        normalizers.Sequence([once, tokenizer.normalizer]) if tokenizer.normalizer else once
+    )
+    note(f"Prompt: {E5_PROMPT!r}, as E5 expects, before each text that does not start with it")
 
 
 def _preprocessor(
