@@ -33,7 +33,7 @@ def staged(destination: Path, exclusive: bool = False) -> Iterator[Path]:
 
 @contextmanager
 def scratch_beside(destination: Path, exclusive: bool = False, any_name: bool = False) -> Iterator[Path]:
-    """Yield a hidden, locked folder, and remove it afterwards with those that killed writers have left.
+    """Yield a hidden, private, locked folder, and remove it afterwards with those that killed writers left.
 
     If it is `exclusive`, a second live writer of `destination` is refused. With `any_name`, it also clears
     up after the killed writers of the destination's siblings.
@@ -42,7 +42,7 @@ def scratch_beside(destination: Path, exclusive: bool = False, any_name: bool = 
     scratch = destination.with_name(f"{stem}{secrets.token_hex(4)}.partial")
     pattern = f"{'.*.' if any_name else glob.escape(stem)}{'[0-9a-f]' * 8}.partial"
     with ExitStack() as stack:
-        scratch.mkdir()
+        scratch.mkdir(mode=0o700)
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         with suppress(OSError, NotImplementedError):  # without locks, no writer is known to be dead
             stack.enter_context(FileLock(scratch / "lock"))
@@ -69,9 +69,23 @@ def move_into_place(source: Path, destination: Path, replace: bool = True) -> No
         _exchange(source, destination)
     else:
         if destination.is_file():
-            shutil.copymode(destination, source)
+            copy_access(destination, source)
         source.replace(destination)
     flush(destination.parent)
+
+
+def copy_access(source: Path, target: Path) -> None:
+    """Give `target` the mode of `source`, and its group and owner as far as this user may."""
+    wanted, found = source.stat(), target.stat()
+    if all(getattr(wanted, key) == getattr(found, key) for key in ("st_mode", "st_uid", "st_gid")):
+        return
+    if found.st_nlink > 1 and target.is_file():  # its other names must keep their access
+        Path(shutil.copy2(target, target.with_name(secrets.token_hex(8)))).replace(target)
+    if hasattr(os, "chown"):
+        with suppress(OSError):
+            os.chown(target, -1, wanted.st_gid)
+            os.chown(target, wanted.st_uid, -1)
+    shutil.copymode(source, target)
 
 
 @contextmanager

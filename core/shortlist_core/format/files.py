@@ -7,8 +7,11 @@ import hashlib
 import io
 import json
 import math
+import os
+import weakref
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +19,15 @@ import numpy as np
 
 from shortlist_core.errors import ModelError
 from shortlist_core.format.manifest import Manifest, manifest_content
-from shortlist_core.format.schema import CATALOG, LABEL_COUNTS, LABEL_IDS, Description, Span, StoredCatalog
+from shortlist_core.format.schema import (
+    CATALOG,
+    LABEL_COUNTS,
+    LABEL_IDS,
+    MANIFEST,
+    Description,
+    Span,
+    StoredCatalog,
+)
 
 CHUNK_BYTES = 1 << 20
 CACHE_LINE = 64
@@ -24,12 +35,41 @@ MAX_ARRAY_HEADER = 1 << 12
 
 
 class ModelFiles:
-    """The model that `folder` held when this was made. A file that differs from it is a `ModelError`."""
+    """The model that `folder` held when this was made. A file that differs from it is a `ModelError`.
+
+    Its files are held open, so they can still be read once another model has taken the folder's place.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.stored_manifest = folder, manifest_content(folder)
-        self.manifest = Manifest.parse(self.stored_manifest, folder)
+        self.folder = folder
         self._checked: set[str] = set()
+        self._held: dict[str, int] = {}
+        weakref.finalize(self, _close, self._held)
+        while not self._opened():
+            self.release()
+
+    def _opened(self) -> bool:
+        """False if the folder was replaced meanwhile. Each model has a manifest file of its own."""
+        self._hold(MANIFEST)
+        self.stored_manifest = manifest_content(self.folder)
+        self.manifest = Manifest.parse(self.stored_manifest, self.folder)
+        for name in self.manifest.files:
+            self._hold(name)
+        first = self._held.get(MANIFEST)
+        try:
+            return first is None or os.path.samestat(os.fstat(first), (self.folder / MANIFEST).stat())
+        except OSError:
+            return False
+
+    def _hold(self, name: str) -> None:
+        # A file that cannot be opened is reported when it is read. On Windows, an open file bars an update.
+        with suppress(OSError):
+            if os.name == "posix" and name not in self._held and (self.folder / name).is_file():
+                self._held[name] = os.open(self.folder / name, os.O_RDONLY)
+
+    def release(self, but: Collection[str] = ()) -> None:
+        """Close the files that will not be read again."""
+        _close(self._held, but)
 
     @property
     def identity(self) -> str:
@@ -103,10 +143,11 @@ class ModelFiles:
 
     def size(self, name: str) -> int:
         """Raises unless the file is there, with the size that the manifest gives."""
-        path = self.folder / name
-        if name not in self.manifest.files or not path.is_file():
+        path, held = self.folder / name, self._held.get(name)
+        if name not in self.manifest.files or (held is None and not path.is_file()):
             raise self._damaged(name, "is missing")
-        if (found := path.stat().st_size) != (expected := self.manifest.files[name]["bytes"]):
+        found = (path.stat() if held is None else os.fstat(held)).st_size
+        if found != (expected := self.manifest.files[name]["bytes"]):
             raise self._damaged(name, f"has {found:,} bytes instead of {expected:,}")
         return expected
 
@@ -114,19 +155,30 @@ class ModelFiles:
         """They can be trusted once the last has been drawn: a flipped bit would give wrong answers."""
         checksum = 0
         try:
-            left = self.size(name)
-            with (self.folder / name).open("rb") as file:
-                while chunk := file.read(min(size, left)):
-                    checksum, left = zlib.crc32(chunk, checksum), left - len(chunk)
-                    yield chunk
+            left = whole = self.size(name)
+            while left and (chunk := self._read_at(name, whole - left, min(size, left))):
+                checksum, left = zlib.crc32(chunk, checksum), left - len(chunk)
+                yield chunk
         except OSError as error:
             raise ModelError(f"cannot read {self.folder / name}: {error.strerror}") from error
         if left or checksum != self.manifest.files[name]["crc32"]:
             raise self._damaged(name, "does not match its checksum")
         self._checked.add(name)
 
+    def _read_at(self, name: str, offset: int, size: int) -> bytes:
+        if name in self._held:  # threads and forked processes share its position
+            return os.pread(self._held[name], size, offset)
+        with (self.folder / name).open("rb") as file:
+            file.seek(offset)
+            return file.read(size)
+
     def _damaged(self, name: str, problem: str) -> ModelError:
         return ModelError(f"the model in {self.folder} is damaged: {name} {problem}")
+
+
+def _close(held: dict[str, int], but: Collection[str] = ()) -> None:
+    for name in held.keys() - but:
+        os.close(held.pop(name))
 
 
 def _aligned(size: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from shortlist_core.errors import InputError, ModelError
 from shortlist_core.format import schema
-from shortlist_core.format.atomic import link_or_copy, staged, writing
+from shortlist_core.format.atomic import copy_access, link_or_copy, staged, writing
 from shortlist_core.format.schema import (
     COMPILED_FOLDER,
     FLAT_GRAPH,
@@ -174,6 +174,7 @@ def staged_model(destination: Path) -> Iterator[Path]:
             raise ModelError(f"cannot write a model to {destination}: {error.strerror}") from error
         yield stage
         _carry_over(destination, stage)
+        _keep_access(destination, stage)
 
 
 def _model_files(folder: Path) -> set[str]:
@@ -197,3 +198,20 @@ def _carry_over(old: Path, new: Path) -> None:
             (new / name).symlink_to(path.readlink())
         elif path.is_file():
             link_or_copy(path, new / name)
+        elif path.is_dir() and not any(path.iterdir()):
+            (new / name).mkdir(parents=True)
+
+
+def _keep_access(old: Path, new: Path) -> None:
+    """What is new in the model takes after the nearest folder, or after that folder's most private file."""
+    own = [old / name for name in _model_files(old) if (old / name).is_file()]
+    for path in [*new.rglob("*"), new] if old.exists() else ():
+        if path.is_symlink():
+            continue
+        before = old / path.relative_to(new)
+        like = [before] if before.exists() and before.is_dir() == path.is_dir() else []
+        for folder in before.parents[: len(path.relative_to(new).parts)]:
+            if not like and folder.is_dir():
+                like = [folder] if path.is_dir() else [file for file in own if file.parent == folder]
+        if like:
+            copy_access(min(like, key=lambda other: (other.stat().st_mode & 0o77).bit_count()), path)

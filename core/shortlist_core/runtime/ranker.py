@@ -16,7 +16,17 @@ from shortlist_core.errors import InputError, ModelError
 from shortlist_core.format.atomic import writing
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.manifest import checked_engine
-from shortlist_core.format.schema import FLAT_GRAPH, GPU_GRAPH, GRAPH, MANIFEST
+from shortlist_core.format.schema import (
+    COMPILED_FOLDER,
+    ENCODER_GRAPH,
+    FLAT_GRAPH,
+    GPU_GRAPH,
+    GRAPH,
+    GRAPH_WEIGHTS,
+    LABEL_IDS,
+    LABEL_VECTORS,
+    MANIFEST,
+)
 from shortlist_core.inputs import load_preprocessor
 from shortlist_core.inputs.base import Feeds
 from shortlist_core.limits import MAX_K
@@ -69,6 +79,16 @@ def open_engine(files: ModelFiles, name: str, hardware: Hardware) -> Engine:
     return (GpuEngine if hardware.on_gpu else GraphEngine)(files, graph, hardware)
 
 
+def _read_later(files: ModelFiles, engine: Engine) -> list[str]:
+    """The files that `embed` and `nearest_labels` read on first use."""
+    names = [LABEL_VECTORS, LABEL_IDS]
+    if not getattr(engine, "encode", None):
+        names += [ENCODER_GRAPH, GRAPH_WEIGHTS]
+    if not getattr(engine, "labels", None):
+        names += [name for name in files.manifest.files if name.startswith(f"{COMPILED_FOLDER}/labels.")]
+    return names
+
+
 class _Settings(NamedTuple):
     """As the caller gave them, so that `threads=None` suits each machine."""
 
@@ -113,6 +133,7 @@ class Ranker:
             example = self._preprocessor.prepare(self._preprocessor.example())
             cast(Any, self._engine).warm_up_filters(self._preprocessor.collate([example]))
         files.verify(manifest.runtime_files)
+        files.release(but=_read_later(files, self._engine))
         if hardware.provider:
             self._tune_for_gpu(hardware.provider.warm_up_batches)
         self.rank(self._preprocessor.example())

@@ -7,10 +7,14 @@ import pickle
 import shutil
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import joblib
+import psutil
 import pytest
 
+import shortlist
 from shortlist import ModelError, Ranker, ShortlistClassifier
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.runtime import onnx
@@ -45,6 +49,57 @@ def test_a_file_that_changes_during_the_load_is_never_used(tree_model, tmp_path,
     assert Ranker.load(live, threads=1).rank("fever") == expected
     with pytest.raises(ModelError, match="does not match its checksum"):
         Ranker.load(live)
+
+
+def test_a_model_that_is_opened_during_updates_is_the_old_or_the_new(vector_model, tmp_path):
+    live, done = shutil.copytree(vector_model, tmp_path / "live"), threading.Event()
+    shortlist.update(live, rename={"item 1": "name 0"}, quiet=True)
+
+    def keep_updating():
+        turn = 0
+        while not done.is_set():
+            shortlist.update(live, rename={f"name {turn}": f"name {(turn := turn + 1)}"}, quiet=True)
+
+    with ThreadPoolExecutor(1) as pool:
+        updates, seen = pool.submit(keep_updating), set()
+        try:
+            while len(seen) < 30 and not updates.done():
+                seen.add(Ranker.load(live, threads=1).labels)
+                ModelFiles(live).description()
+        finally:
+            done.set()
+        updates.result()
+
+
+def test_a_folder_that_is_replaced_as_its_files_are_opened_gives_the_new_model(
+    vector_model, tmp_path, monkeypatch
+):
+    live, hold = shutil.copytree(vector_model, tmp_path / "live"), ModelFiles._hold
+
+    def interrupted(files, name):
+        if name == "labels.json":
+            monkeypatch.undo()
+            shortlist.update(live, rename={"item 1": "one"}, quiet=True)
+        hold(files, name)
+
+    monkeypatch.setattr(ModelFiles, "_hold", interrupted)
+    assert "one" in Ranker.load(live, threads=1).labels
+
+
+@pytest.mark.parametrize(("model", "engine"), [("vector", "auto"), ("tree", "compiled"), ("tree", "graph")])
+def test_a_ranker_keeps_its_vectors_when_its_folder_is_gone(request, model, engine, vectors, tmp_path):
+    original, rows = (
+        request.getfixturevalue(f"{model}_model"),
+        ["fever"] if model == "tree" else vectors[0][:1],
+    )
+    live = shutil.copytree(original, tmp_path / "live")
+    Ranker.load(live, threads=1, engine=engine)  # whose files are closed with it
+    twin, expected = (Ranker.load(folder, threads=1, engine=engine) for folder in (live, original))
+    gc.collect()
+    assert sum(file.path.startswith(str(live)) for file in psutil.Process().open_files()) <= 5
+    shutil.rmtree(live)
+    assert (twin.embed(rows) == expected.embed(rows)).all()
+    assert twin.nearest_labels(twin.labels[0]) == expected.nearest_labels(twin.labels[0])
 
 
 def test_a_ranker_pickles_by_its_folder(vector_model, frame_model, vectors, tmp_path, monkeypatch):
