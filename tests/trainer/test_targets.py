@@ -45,7 +45,7 @@ def test_min_score_gives_the_label_set_in_every_engine(name, request):
         found = ranker.rank_many(rows.text, min_score=0.4)
         named = [set(text.split()) & set(TOPICS) for text in rows.text]
         assert np.mean([set(ranking.labels) == own for ranking, own in zip(found, named, strict=True)]) > 0.9
-        assert score_rankings(ranker, list(rows.text), list(rows.labels))["ece"] < 0.05
+        assert score_rankings(ranker, list(rows.text), list(rows.labels))["ece"] < 0.04
 
 
 def test_coverage_is_the_share_of_the_true_labels(tags_model):

@@ -53,10 +53,12 @@ class Platt(NamedTuple):
     """Summed over the logits."""
 
 
-def fit_platt(logits: Tensor, hits: Tensor) -> Platt:
+def fit_platt(logits: Tensor, hits: Tensor, mistakes: float = 1) -> Platt:
     """With Platt's imagined mistake on each side, so that a small, faultless sample yields no certainty."""
     values, true = logits.double().numpy(), hits.sum().item()
-    goals = np.where(hits.numpy() > 0, (true + 1) / (true + 2), 1 / (len(hits) - true + 2))
+    goals = np.where(
+        hits.numpy() > 0, 1 - mistakes / (true + 2 * mistakes), mistakes / (len(hits) - true + 2 * mistakes)
+    )
 
     def loss_at(point: np.ndarray) -> tuple[float, np.ndarray]:
         moved = point[0] * values + point[1]

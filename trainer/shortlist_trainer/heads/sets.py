@@ -150,7 +150,11 @@ class SetTreeHead(TreeHead):
     @torch.no_grad()
     def _platts(self, features: Tensor, labels: LabelSets) -> list[Platt]:
         families = self._families(features, Targets.plain(labels).take(torch.arange(len(features))))
-        return [fit_platt(logits[weights > 0], goals[weights > 0]) for _, logits, goals, weights in families]
+        share = 1 / self._levels  # a score is the levels' product, so they share one imagined mistake
+        return [
+            fit_platt(logits[weights > 0], goals[weights > 0], share)
+            for _, logits, goals, weights in families
+        ]
 
 
 @torch.no_grad()
