@@ -91,15 +91,21 @@ def test_data_that_cannot_be_split_is_refused_with_the_cause(table, columns, mes
 def test_figures_and_coverage_from_repeated_rows_hold_for_new_inputs(tmp_path, capsys):
     generator = np.random.default_rng(0)
     labels = generator.integers(10, size=5000)
-    values = 0.33 * generator.normal(size=(10, 64))[labels] + generator.normal(size=(5000, 64))
+    centres = 0.33 * generator.normal(size=(10, 64))
+    values = centres[labels] + generator.normal(size=(5000, 64))
+    # The interval is for the true accuracy, which 3,000 new rows would miss by up to 1.5 points themselves.
+    more = generator.integers(10, size=27_000)
+    labels, values = (
+        np.append(labels, more),
+        np.vstack([values, centres[more] + generator.normal(size=(27_000, 64))]),
+    )
     table = {"vector": list(values[:2000]) * 4, "label": [*labels[:2000]] * 4, "weight": [1] * 8000}
     settings = {"loss": "ce", "valid_fraction": 0.5, "epochs": 8, "precision": "fp32"}
     figures = shortlist.train(table, out=tmp_path / "model", **settings).validation
 
     ranker, truth = Ranker.load(tmp_path / "model"), labels[2000:].astype(str).tolist()
     low, high = wilson(figures["top1"], figures["top1"] * (1 - figures["top1"]), figures["rows"])
-    # With copies on both sides, the figure would be over 90%.
-    assert abs(score_rankings(ranker, values[2000:], truth)["top1"] - figures["top1"]) < 0.05 and high < 0.9
+    assert low < score_rankings(ranker, values[2000:], truth)["top1"] < high < 0.9
     lists = ranker.rank_many(values[2000:], coverage=0.9)
     assert np.mean([label in ranking.labels for label, ranking in zip(truth, lists, strict=True)]) > 0.87
     printed = capsys.readouterr()
