@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from shortlist import InputError, Ranker, ShortlistClassifier, train
+from shortlist_core.format.manifest import Manifest
 from shortlist_core.limits import MAX_K
 
 QUICK = {"loss": "ce", "precision": "fp32", "threads": 1}
@@ -91,16 +92,19 @@ def test_texts_come_as_a_list_or_one_column(pairs):
         classifier.predict("fever")
 
 
-def test_probabilities_cover_more_classes_than_a_list_holds():
+def test_probabilities_cover_more_classes_than_a_list_holds(tmp_path):
     generator = np.random.default_rng(0)
     y = np.repeat(np.arange(MAX_K + 100), 3)
     X = generator.normal(size=(MAX_K + 100, 8))[y] + generator.normal(size=(len(y), 8))
     classifier = ShortlistClassifier(head="tree", epochs=1, **QUICK).fit(X, y)
     probabilities = classifier.predict_proba(X[:3])
     assert (probabilities > 0).all()
-    for row, ranking in zip(probabilities, classifier.ranker_.rank_many(X[:3], MAX_K), strict=True):
-        logits = np.log(row[list(map(int, ranking.labels))]), np.log(ranking.scores)
-        assert np.corrcoef(*logits)[0, 1] == pytest.approx(1, abs=1e-6)  # they differ by a temperature
+    classifier.save(tmp_path / "model")
+    # The tree's scores are calibrated for its search, and over all labels need a temperature of their own.
+    scores = probabilities ** Manifest.read(tmp_path / "model").export.flat_temperature
+    scores /= scores.sum(axis=1, keepdims=True)
+    for row, ranking in zip(scores, classifier.ranker_.rank_many(X[:3], MAX_K), strict=True):
+        assert row[list(map(int, ranking.labels))] == pytest.approx(ranking.scores, rel=1e-3)
 
 
 def test_mistakes_are_value_errors(fitted, data):
