@@ -18,13 +18,25 @@ def test_256_varied_rows_get_the_same_answers_alone_and_in_a_batch(tree_model, e
 
 
 def test_a_smaller_epsilon_opens_more_nodes_and_zero_is_exact(tree_model, texts):
-    ranker, flat = Ranker.load(tree_model), Ranker.load(tree_model, engine="flat")
+    ranker = Ranker.load(tree_model)
     narrow, wide, exact = (ranker.rank_many(texts, 1, epsilon=epsilon) for epsilon in (0.5, 0.01, 0))
     assert all(a.nodes_opened <= b.nodes_opened for a, b in zip(narrow, wide, strict=True))
     assert sum(r.nodes_opened for r in narrow) < sum(r.nodes_opened for r in wide)
     assert not any(r.exact for r in narrow) and all(r.exact for r in exact)
-    for ours, theirs in zip(exact, flat.rank_many(texts, 1000), strict=True):  # int8 may swap near ties
-        assert theirs.scores[theirs.ids.index(ours.ids[0])] > 0.8 * theirs.scores[0]
+    assert [r.ids for r in exact] == [r.ids[:1] for r in ranker.rank_many(texts, 1, allow=ranker.labels)]
+
+
+def test_at_epsilon_zero_a_search_agrees_with_flat_scoring(tree_model, texts, phrases, tmp_path):
+    def agreement(folder, engine, rows):
+        found, flat = (Ranker.load(folder, engine=e).rank_many(rows, 1, epsilon=0) for e in (engine, "flat"))
+        return np.mean([a.ids == b.ids for a, b in zip(found, flat, strict=True)])
+
+    in_fp32 = shutil.copytree(tree_model, tmp_path / "fp32")
+    shortlist.export(in_fp32, precision="fp32", quiet=True)
+    assert agreement(in_fp32, "compiled", texts) == agreement(tree_model, "graph", texts) == 1
+    # In int8 the compiled engine has other weights, and most of `texts` fit no label, so their best are ties.
+    unseen = [text for label in list(phrases)[:150] for text in phrases[label][20:25]]
+    assert len(unseen) > 100 and agreement(tree_model, "compiled", unseen) > 0.95
 
 
 def test_the_graphs_of_a_tree_share_one_copy_of_the_weights(tree_model):
