@@ -1,5 +1,18 @@
 """The errors that Shortlist raises on purpose. Each message names its cause and place."""
 
+import reprlib
+
+_SHORT = reprlib.Repr()
+_SHORT.maxlevel, _SHORT.maxstring, _SHORT.maxother = 3, 200, 200
+
+
+def shown(value: object, width: int = 60) -> str:
+    """The start of a caller's value, for a message. `repr` fails on one that is deeply nested, or huge."""
+    try:
+        return _SHORT.repr(value)[:width]
+    except ValueError:
+        return f"a huge {type(value).__name__}"
+
 
 class ShortlistError(Exception):
     """The base of them all. The command line prints one as a single message and exits with 2."""

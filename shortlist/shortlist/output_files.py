@@ -1,5 +1,6 @@
 """The files that commands write: checked before the work, and whole or absent after it."""
 
+import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,17 +8,50 @@ from typing import BinaryIO
 
 from shortlist_core.errors import DataError, InputError, ShortlistError
 from shortlist_core.format.atomic import scratch_beside, staged
+from shortlist_core.format.schema import (
+    CATALOG,
+    LABEL_COUNTS,
+    LABEL_IDS,
+    LABEL_VECTORS,
+    LABELS,
+    MANIFEST,
+    TRUE_SCORES,
+)
+
+_READ_IN_FOLDERS = (".parquet", ".png")
+"""The endings of outputs that a folder of data may hold as data."""
+_READABLE_MODEL_FILES = (MANIFEST, LABELS, CATALOG, LABEL_IDS, LABEL_VECTORS, LABEL_COUNTS, TRUE_SCORES)
 
 
-def check_destination(path: Path, endings: Collection[str], sources: Iterable[Path | None] = ()) -> None:
+def check_destination(path: Path, endings: Collection[str], sources: Iterable[object]) -> None:
     """Refuse before the work what would fail after it, or would destroy one of its `sources`."""
     if path.suffix.lower() not in endings:
         raise InputError(f"cannot write {path}: its name must end in {', '.join(endings)}")
     with _writing(path), scratch_beside(path.resolve()):
         if path.exists() and not path.is_file():
             raise InputError(f"cannot write {path}: it exists and is not a file")
-        if path.exists() and any(source and source.exists() and path.samefile(source) for source in sources):
+        if _is_read(path, sources):
             raise InputError(f"cannot write {path}: this command reads it; choose another name")
+
+
+def check_model_destination(folder: Path, sources: Collection[object]) -> None:
+    """A model's folder may hold the user's files, but not under the names of its own."""
+    for name in _READABLE_MODEL_FILES:
+        if _is_read(folder / name, sources):
+            raise InputError(f"cannot write {folder / name}: this command reads it; move it out of the model")
+
+
+def _is_read(path: Path, sources: Iterable[object]) -> bool:
+    """Sources that are no paths, such as data frames, are passed over."""
+    if not os.path.exists(path):  # noqa: PTH110, which may raise
+        return False
+    holders = [path, *(path.resolve().parents if path.suffix.lower() in _READ_IN_FOLDERS else ())]
+    paths = (
+        Path("/dev/stdin" if str(own) == "-" else own)
+        for own in sources
+        if isinstance(own, str | os.PathLike)
+    )
+    return any(source.exists() and any(map(source.samefile, holders)) for source in paths)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shortlist.display import input_summary, print_training, printable
-from shortlist.output_files import check_destination
+from shortlist.output_files import check_destination, check_model_destination
 from shortlist.report.tables import TABLE_ENDINGS, write_table
 from shortlist_core.data.catalog import Catalog, Changes, for_training, quoted, some_of
 from shortlist_core.data.catalog_files import read_catalog
@@ -59,6 +59,8 @@ def train(
     user_column: str | None = None,
     column_types: Mapping[str, str] | None = None,
     catalog: Any = None,
+    catalog_id_column: str | None = None,
+    catalog_text_column: str | Sequence[str] | None = None,
     from_model: PathLike | None = None,
     audit: PathLike | None = None,
     **settings: Any,
@@ -77,7 +79,8 @@ def train(
     the rows are events, in the order of `time_column`, and the model ranks the next item of a history.
 
     `catalog` is a file or a data frame of the labels, with their texts and attributes; it can stand in for
-    `data`. The labels of the folder `from_model` keep their ids. `audit` is a file for the doubtful rows.
+    `data`. Its columns of ids and texts are found, unless `catalog_id_column` and `catalog_text_column`
+    name them. The labels of the folder `from_model` keep their ids. `audit` is a file for the doubtful rows.
 
     A call that was killed goes on from its last checkpoint when it is repeated. Under torchrun, every
     process must make the call, and all get its result.
@@ -98,15 +101,17 @@ def train(
         raise InputError(f"{given[0]} chooses the rows to hold out, but `valid` gives them; leave one out")
     if data is None and (catalog is None or labels is not None):
         raise InputError("give the examples to train on, or a catalog of the labels")
-    if audit is not None:
-        check_destination(
-            Path(audit),
-            TABLE_ENDINGS,
-            [Path(f) for f in (data, valid, catalog) if isinstance(f, str | os.PathLike)],
-        )
+    if catalog is None and (catalog_id_column or catalog_text_column):
+        raise InputError("a catalog's columns are named, but no catalog is given")
+    valid_data, valid_labels = valid if isinstance(valid, tuple) else (valid, None)
+    sources = data, labels, valid_data, valid_labels, catalog, settings.get("taxonomy")
+    check_model_destination(Path(out), sources)
+    for file in () if audit is None else (Path(audit), _pairs_file(Path(audit))):
+        check_destination(file, TABLE_ENDINGS, sources)
     with needs_extra("train,cpu", "Training"), silenced(quiet):
         earlier = None if from_model is None else Catalog.load(ModelFiles(Path(from_model)), texts=True)
-        listed = None if catalog is None else read_catalog(catalog, encoding, earlier)
+        named = catalog_id_column, catalog_text_column, label_column
+        listed = None if catalog is None else read_catalog(catalog, encoding, earlier, *named)
         own = replace(columns, group=group_column, time=time_column)
         examples = (
             no_examples("text") if data is None else read_examples(data, labels, own, encoding, weights)
@@ -114,8 +119,8 @@ def train(
         examples, whole = _in_catalog(examples, listed, earlier)
         if unused := examples.unused_columns:
             note(f"Columns not used: {', '.join(map(repr, unused[:30])):.500}{', …' * (len(unused) > 30)}")
-        valid_data, valid_labels = valid if isinstance(valid, tuple) else (valid, None)
         columns = replace(columns, multilabel=examples.targets.multilabel, optional_weight=True)
+        columns = replace(columns, spellings=examples.columns.spellings)
         valid_examples = None if valid is None else read_examples(valid_data, valid_labels, columns, encoding)
 
         from shortlist_export.exporter import checked_precision
@@ -139,18 +144,30 @@ def _in_catalog(
     """With all the labels to train; and the catalog whose ids the model must take, if it is not free."""
     if listed is None and earlier is None:
         return examples, None
-    active, whole = for_training(examples.catalog, listed, earlier)
+    active, whole = for_training(examples.catalog, examples.label_names, listed, earlier)
     if listed:
         known = whole.in_present_names(listed).slots
         warn_of_near_misses(examples.source, examples.catalog.names, known)
-        if missing := [name for name in examples.catalog.names if whole.former.get(name, name) not in known]:
+        accounted = whole.retired.union(known)
+        if missing := [
+            name for name in examples.catalog.names if whole.former.get(name, name) not in accounted
+        ]:
             warn(
                 f"the catalog lacks {len(missing):,} label(s) of the examples, which are added: "
                 + some_of(quoted(missing))
             )
+        if retired := [name for name in known if name in whole.retired]:
+            warn(
+                "the catalog lists retired labels, which only examples bring back: "
+                + some_of(quoted(retired))
+            )
     for line in Changes.between(earlier, whole).lines() if earlier else ():
         note(printable(line))
     return examples.in_catalog(active), whole if earlier else None
+
+
+def _pairs_file(audit: Path) -> Path:
+    return audit.parent / f"{audit.stem}.pairs{audit.suffix}"
 
 
 def _write_audit(path: Path, examples: Examples, config: "TrainConfig", processes: "Processes") -> None:
@@ -162,7 +179,7 @@ def _write_audit(path: Path, examples: Examples, config: "TrainConfig", processe
     shown = input_summary if examples.kind in ("image", "vector") else lambda value: value
     columns = "row", examples.kind, "label", "suggested", "score"
     rows = [(examples.positions[row], shown(examples.inputs[row]), *rest) for row, *rest in found.rows]
-    beside = path.with_suffix(f".pairs{path.suffix}")
+    beside = _pairs_file(path)
     for file, names, lines in ((path, columns, rows), (beside, ("label", "other", "confused"), found.pairs)):
         write_table(file, [dict(zip(names, line, strict=True)) for line in lines], names)
     note(f"Audit: {len(rows):,} doubtful row(s) in {path}; {len(found.pairs):,} confused pair(s) in {beside}")

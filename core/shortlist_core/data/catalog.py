@@ -10,16 +10,21 @@ import numpy as np
 
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.manifest import write_json
-from shortlist_core.format.schema import CATALOG, LABEL_TEXTS, LABELS, StoredCatalog
+from shortlist_core.format.schema import CATALOG, LABEL_TEXTS, LABELS, CatalogColumns, StoredCatalog
 
 NAMES_SHOWN = 5
 
 
 class Attribute(NamedTuple):
     type: str
-    """One of category, number and list."""
+    """One of category, number, date and list. A date is seconds since 1970."""
     values: list[Any]
     """By id, and None where a label has none."""
+
+    def value_as(self, kind: str, label: int) -> Any:
+        """For a column that has been read anew, where a category may have become a list."""
+        value = self.values[label]
+        return [value] if (self.type, kind) == ("category", "list") and value is not None else value
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,10 @@ class Catalog:
     """These keep their ids and are never returned. All others are active."""
     former: Mapping[str, str] = field(default_factory=dict)
     """From an earlier name to the present one. A label that was merged is retired too."""
+    merged: frozenset[str] = frozenset()
+    """The former names of labels that were merged into others."""
+    columns: CatalogColumns | None = None
+    """Of the last file that listed the labels."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -73,67 +82,101 @@ class Catalog:
         return replace(self, names=tuple(self.names[old] for old in order), attributes=attributes)
 
     def listing(self, listed: "Catalog") -> Self:
-        """With `listed`'s labels active, the new ones last, and with its texts and its attributes' values."""
+        """With `listed`'s new labels last, and with its texts and its attributes' values.
+
+        A list that is sent again does not bring back what was retired.
+        """
         names = self.names + tuple(name for name in listed.names if name not in self.slots)
         ids, attributes = {name: label for label, name in enumerate(names)}, {}
         for name, (kind, values) in {**self.attributes, **listed.attributes}.items():
-            before = self.attributes[name].values if name in self.attributes else []
+            old = self.attributes.get(name, Attribute(kind, []))
+            before = old.values if old.type == kind else [old.value_as(kind, at) for at in range(len(self))]
             attributes[name] = Attribute(kind, column := before + [None] * (len(names) - len(before)))
             for label, value in zip(listed.names, values, strict=True) if name in listed.attributes else ():
                 column[ids[label]] = value
-        former = {old: new for old, new in self.former.items() if old not in listed.slots}
-        retired = self.retired.difference(listed.names)
-        return type(self)(names, {**self.texts, **listed.texts}, attributes, retired, former)
+        return replace(
+            self,
+            names=names,
+            texts={**self.texts, **listed.texts},
+            attributes=attributes,
+            former={old: new for old, new in self.former.items() if old in self.slots or old not in ids},
+            columns=listed.columns or self.columns,
+        )
 
     def in_present_names(self, listed: "Catalog") -> "Catalog":
-        """`listed`, without former names. Beside its own present name, a former one is a new label."""
-        present = (self.former.get(name, name) for name in listed.names)
-        changes = {
-            old: new for old, new in zip(listed.names, present, strict=True) if new not in listed.slots
-        }
-        first = {new: old for old, new in reversed(changes.items())}
-        renamed = listed.renaming({old: new for new, old in first.items()})
-        kept = [label for label, name in enumerate(renamed.names) if name not in changes]
-        return replace(renamed.reordered(kept), former={}) if changes else listed
+        """`listed`, without former names. Beside its own present name, a renamed one is a new label.
 
-    def with_labels_of(self, data: "Catalog") -> Self:
-        """With the data's labels active, where a former name stands for the present one."""
-        return self.listing(Catalog(tuple(dict.fromkeys(self.former.get(name, name) for name in data.names))))
+        The row of a label that was merged lists the label that it has joined, and changes nothing of it.
+        """
+        merged = self.merged.union(self.retired).intersection(self.former, listed.names)
+        rows: dict[str, int] = {}
+        for row, name in sorted(enumerate(listed.names), key=lambda pair: pair[1] in merged):
+            present = self.former.get(name, name)
+            if present not in listed.slots or name not in merged:
+                rows.setdefault(name if present in listed.slots else present, row)
+        names = tuple(sorted(rows, key=rows.__getitem__))
+        if names == listed.names:
+            return listed
+        own, texts = listed.reordered([rows[name] for name in names]), {}
+        for row, (name, written) in enumerate(zip(names, own.names, strict=True)):
+            if written in merged:
+                for attribute, (kind, values) in own.attributes.items():
+                    old = self.attributes.get(attribute)
+                    values[row] = old.value_as(kind, self.slots[name]) if old else None
+            elif written in own.texts:
+                texts[name] = own.texts[written]
+        return replace(own, names=names, texts=texts)
+
+    def with_labels_of(self, data: "Catalog", shown: Iterable[str] | None = None) -> Self:
+        """With the data's labels, where a former name stands for the present one.
+
+        A retired label comes back only if an example is `shown` to have it, which by default all are.
+        """
+        whole = self.listing(
+            Catalog(tuple(dict.fromkeys(self.former.get(name, name) for name in data.names)))
+        )
+        back = {self.former.get(name, name) for name in (data.names if shown is None else shown)}
+        return replace(whole, retired=self.retired - back)
 
     def renaming(self, changes: Mapping[str, str]) -> Self:
         """A label that takes the name of another is merged into it, and its id is retired."""
-        names, texts, retired, taken = list(self.names), dict(self.texts), set(self.retired), set(self.names)
+        names, texts, joined, taken = list(self.names), dict(self.texts), set(), set(self.names)
         for old, new in changes.items():
             if new in taken:
-                retired.add(old)
+                joined.add(old)
             else:
                 names[self.slots[old]] = new
                 taken.add(new)
                 texts |= {new: texts.pop(old)} if old in texts else {}
         former = {old: changes.get(new, new) for old, new in self.former.items()} | dict(changes)
         former = {old: new for old, new in former.items() if old != new and old not in changes.values()}
-        return type(self)(tuple(names), texts, self.attributes, frozenset(retired), former)
+        merged = self.merged.union(joined, (old for old, new in self.former.items() if new in joined))
+        retired, merged = self.retired | joined, merged.intersection(former)
+        return replace(self, names=tuple(names), texts=texts, retired=retired, former=former, merged=merged)
 
     def retiring(self, names: Iterable[str]) -> Self:
         return replace(self, retired=self.retired.union(names))
 
     def stored(self) -> dict[str, Any] | None:
-        """All but the names and texts, unless there is nothing else."""
+        """What ranking needs beside the names, if anything."""
         attributes = {name: attribute._asdict() for name, attribute in self.attributes.items()}
         stored = StoredCatalog(attributes, sorted(self.retired), dict(self.former))
-        return stored._asdict() if any(stored) else None
+        return {key: own for key, own in stored._asdict().items() if own is not None} if any(stored) else None
 
     @classmethod
     def from_stored(cls, names: Sequence[str], stored: Mapping[str, Any] | None) -> Self:
-        attributes, retired, former = StoredCatalog(**stored) if stored else StoredCatalog({}, [], {})
-        columns = {name: Attribute(**attribute) for name, attribute in attributes.items()}
-        return cls(tuple(names), {}, columns, frozenset(retired), former)
+        own = StoredCatalog(**stored) if stored else StoredCatalog({}, [], {})
+        attributes = {name: Attribute(**attribute) for name, attribute in own.attributes.items()}
+        merged, columns = frozenset(own.merged or ()), CatalogColumns(**own.columns) if own.columns else None
+        return cls(tuple(names), {}, attributes, frozenset(own.retired), own.former, merged, columns)
 
     def save(self, folder: Path) -> None:
         """The texts go only where there is a folder for them."""
         write_json(folder / LABELS, self.names)
-        if stored := self.stored():
-            write_json(folder / CATALOG, stored, indent=None)
+        if (stored := self.stored()) or self.columns:
+            columns = self.columns._asdict() if self.columns else None
+            whole = StoredCatalog({}, [], {}, sorted(self.merged), columns)._asdict() | (stored or {})
+            write_json(folder / CATALOG, whole, indent=None)
         if self.texts and (folder / LABEL_TEXTS).parent.is_dir():
             write_json(folder / LABEL_TEXTS, self.texts)
 
@@ -204,16 +247,20 @@ def some_of(parts: Collection[str]) -> str:
     return ", ".join(list(parts)[:NAMES_SHOWN]) + ", …" * (len(parts) > NAMES_SHOWN)
 
 
-def for_training(data: Catalog, listed: Catalog | None, earlier: Catalog | None) -> tuple[Catalog, Catalog]:
+def for_training(
+    data: Catalog, shown: Iterable[str], listed: Catalog | None, earlier: Catalog | None
+) -> tuple[Catalog, Catalog]:
     """The labels to train, and all that the model has ids for: those of an `earlier` model come first.
 
     Without a list, the earlier labels stay if they have examples or a text.
+    A retired one comes back only if an example is `shown` to have it as its label.
     """
     whole = earlier or Catalog(())
     own = whole.in_present_names(listed) if listed else None
-    whole = (whole.listing(own) if own else whole).with_labels_of(data)
+    whole = (whole.listing(own) if own else whole).with_labels_of(data, shown)
     kept = {whole.names[label] for label in whole.ids_of(data.names)}
-    kept.update(own.names if own else whole.texts.keys() - whole.retired)
+    kept.update(own.names if own else whole.texts)
+    kept -= whole.retired
     whole = whole.retiring(set(whole.names) - kept)
     former = {old: new for old, new in whole.former.items() if new in kept}
     active = whole.reordered(np.flatnonzero(whole.active).tolist())

@@ -40,6 +40,8 @@ class Columns:
     """The columns that were read as a record's fields."""
     features: tuple[str, ...] | None = None
     """Of a data frame whose rows are the vectors."""
+    spellings: Mapping[str, str] = field(default_factory=dict)
+    """Of the `weight` and `time` columns. They count where a table's own values do not show it."""
     model: Description | None = None
     """What a model's training data had, which stands in for what is not given."""
 
@@ -82,6 +84,7 @@ class Columns:
         """The names that show which row is the header."""
         model = self.model or Description("")
         trained = [model.input_column, model.label_column, model.user_column, *model.fields]
+        trained += [model.time_column, model.weight_column]
         others = [self.group, self.time, self.weight, self.user]
         return [*self.inputs, *self._labels, *filter(None, others + trained)]
 
@@ -90,15 +93,17 @@ class Columns:
         return [LABEL, LABELS] if self.label in (None, LABEL) else [str(self.label)]
 
     def for_table(self, table: Table) -> Self:
-        """With the model's way to read labels, and its event columns if the table is such a log."""
+        """With the model's way to read labels, and its weight and event columns if the table has them."""
         if self.optional_weight and not _has(table, self.weight):
             return replace(self, weight=None, optional_weight=False).for_table(table)
         if (model := self.model) is None:
             return self
+        weight = self.weight or (model.weight_column if _has(table, model.weight_column) else None)
+        own = replace(self, weight=weight, spellings=model.spellings or {})
         if model.user_column and not self.input and (self.user or not _has(table, model.input)):
-            return replace(self, user=self.user or model.user_column, time=self.time or model.time_column)
+            return replace(own, user=self.user or model.user_column, time=self.time or model.time_column)
         multilabel = self.multilabel or model.multilabel
-        return replace(self, separator=self.separator or model.label_separator, multilabel=multilabel)
+        return replace(own, separator=self.separator or model.label_separator, multilabel=multilabel)
 
     def find_input(self, table: Table) -> str | dict[str, str]:
         """The one column; or for a record, each field's column."""

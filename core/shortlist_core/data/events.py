@@ -32,6 +32,12 @@ class Histories(Sequence[list[str]]):
         ends = np.arange(len(users))
         return cls(catalog, items, np.maximum(np.searchsorted(users, users), ends - MAX_HISTORY_ITEMS), ends)
 
+    def renumbered(self, ids: np.ndarray, catalog: Catalog) -> Self:
+        """Item i becomes ids[i], or is left out where that is -1."""
+        items = ids[self.items]
+        before = np.concatenate([[0], np.cumsum(items >= 0)])
+        return type(self)(catalog, items[items >= 0], before[self.starts], before[self.ends])
+
     def __len__(self) -> int:
         return len(self.starts)
 

@@ -20,13 +20,12 @@ from shortlist_core.data.readers.frames import as_list, frame_table
 from shortlist_core.data.readers.tables import open_table
 from shortlist_core.data.readers.text_files import check_encoding
 from shortlist_core.data.rows import read_rows
-from shortlist_core.data.table import Table
-from shortlist_core.data.times import read_times
+from shortlist_core.data.table import Table, read_cells
 from shortlist_core.errors import DataError, InputError
 from shortlist_core.inputs import KINDS
 from shortlist_core.limits import MAX_ROW_LABELS
 from shortlist_core.request.columns import column_names, holds_numbers
-from shortlist_core.system.progress import warn
+from shortlist_core.system.progress import note, warn
 
 
 @dataclass(frozen=True)
@@ -62,6 +61,11 @@ class Examples:
         """Each row's label, or its list of them."""
         return self.targets.named(self.catalog.names)
 
+    @property
+    def label_names(self) -> list[str]:
+        """Those that a row has as its label. The catalog also has the items that are only in histories."""
+        return [self.catalog.names[label] for label in np.unique(self.targets.ids).tolist()]
+
     @cached_property
     def keys(self) -> np.ndarray:
         """A hash of each input [rows]. Inputs that a model could hardly tell apart have the same one."""
@@ -82,18 +86,16 @@ class Examples:
 
     def each(self, function: Callable[[Any], Any]) -> list[Any]:
         """The function's result for each input, or the error of the first bad row, with its place."""
-        results: list[Any] = []
-        try:
-            results.extend(map(function, self.inputs))
-        except InputError as error:
-            raise DataError(f"{self.place(len(results))}: {error}") from None
-        return results
+        return read_cells(self.inputs, function, self.place)
 
     def in_catalog(self, catalog: Catalog) -> Self:
-        """With the ids of a catalog that knows all of its labels, by their present or former names."""
-        ids, inputs = catalog.ids_of(self.catalog.names), self.inputs
+        """With the ids of a catalog that knows all of its labels, by their present or former names.
+
+        Histories lose the items that it does not know.
+        """
+        ids, inputs = np.array([catalog.ids.get(name, -1) for name in self.catalog.names], int), self.inputs
         if isinstance(inputs, Histories):
-            inputs = replace(inputs, catalog=catalog, items=ids[inputs.items])
+            inputs = inputs.renumbered(ids, catalog)
         return replace(self, inputs=inputs, targets=self.targets.renumbered(ids).distinct(), catalog=catalog)
 
     def place(self, row: int) -> str:
@@ -125,6 +127,17 @@ def warn_of_overlap(examples: Examples, training_keys: np.ndarray) -> None:
             f"{examples.source}: {seen / len(examples):.1%} of the rows ({seen:,} of {len(examples):,}) "
             "have an input that the model trained on, so it may do worse on new ones"
         )
+
+
+def warn_of_repeats(examples: Examples) -> None:
+    """For a figure that is taken without `repeats`."""
+    if isinstance(histories := examples.inputs, Histories):
+        spans = zip(histories.starts, histories.ends, examples.targets.ids, strict=True)
+        if rows := [row for row, (start, end, own) in enumerate(spans) if own in histories.items[start:end]]:
+            warn(
+                f"in {len(rows):,} of {len(examples):,} rows the next item is in the history already, so "
+                f"they are misses unless --repeats is given; the first is {examples.place(rows[0])}"
+            )
 
 
 def read_examples(
@@ -241,10 +254,9 @@ def _examples(table: Table, columns: Columns) -> Examples:
         if table.unit == "file"
         else [name for name in table.columns if name not in rows.used],
         groups=np.unique(rows.groups, return_inverse=True)[1] if rows.groups else None,
+        times=rows.times,
         positions=rows.positions,
     )
-    if rows.times:
-        examples = replace(examples, times=read_times(rows.times, examples.place))
     if kind == "history" and (are_lists or columns.multilabel):
         raise DataError(f"{table.name}: a history has one next item, so its labels cannot be lists")
     if found.user:
@@ -255,7 +267,18 @@ def _examples(table: Table, columns: Columns) -> Examples:
 def _of_events(events: Examples) -> Examples:
     """Each event with its user's earlier ones as the input. Equal times keep the order of the file."""
     keys = [key for key in (events.times, events.groups) if key is not None]
-    events = events.take(np.lexsort(keys).tolist())
+    order = np.lexsort(keys)
+    if events.times is not None:
+        keys.append(events.targets.ids)
+        alike = np.lexsort(keys)
+        copies = alike[1:][np.all([key[alike[1:]] == key[alike[:-1]] for key in keys], axis=0)]
+        if len(copies):
+            note(
+                f"Left out {len(copies):,} event(s) with the user, item and time of another; "
+                f"the first is at {events.place(copies.min())}"
+            )
+            order = order[~np.isin(order, copies)]
+    events = events.take(order.tolist())
     assert events.groups is not None
     return replace(events, inputs=Histories.of_events(events.groups, events.targets.ids, events.catalog))
 

@@ -1,10 +1,9 @@
 """Infers the type of each field of the records that a model is to learn."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,11 @@ from shortlist_core.data.examples import Examples
 from shortlist_core.data.table import name_key
 from shortlist_core.errors import DataError, InputError
 from shortlist_core.format.schema import Field
-from shortlist_core.inputs.records import NO_NUMBER, Schema, as_number, as_sparse, written_list
+from shortlist_core.inputs.records import Schema, as_sparse
 from shortlist_core.limits import MAX_FIELDS
 from shortlist_core.system.progress import note
+from shortlist_core.values.lists import written_list
+from shortlist_core.values.numbers import NO_NUMBER, UnclearNumberError, as_amount, as_number, column_marks
 
 SAMPLE_VALUES = 5_000
 MIN_NUMBER_SHARE = 0.9
@@ -27,9 +28,6 @@ MIN_TEXT_WEIGHT, LENGTH_POWER = 0.5, 0.2
 """A short field has few n-grams to share its weight, so at 1 they would be memorised."""
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|zip|code|sku))$|[a-z]I[dD]$")
 _FRACTION = re.compile(r"-?\d+(\.\d+|(\.\d+)?e[-+]?\d+)")
-_EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
-_DECIMAL_MARK = re.compile(r".*([.,])\d+$")
-_NUMERIC = re.compile(r"[-+−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?")
 
 
 def with_fields(examples: Examples) -> Examples:
@@ -51,14 +49,13 @@ def with_fields(examples: Examples) -> Examples:
     if unknown := [name for name in examples.columns.types if name_key(name) not in map(name_key, columns)]:
         raise InputError(f"a type is given for {unknown[0]!r}, which is not an input column")
     kinds = {name: given.get(name_key(name)) or inferred_type(name, cells) for name, cells in columns.items()}
-    for name in (name for name, kind in kinds.items() if kind == "number"):
-        if (read := number_reader(columns[name])) is not as_number:
-            inputs = examples.each(partial(_with_number, name, read))
-            examples = replace(examples, inputs=inputs)
-            columns[name] = [record[name] for record in inputs if record.get(name) is not None]
+    marks = column_marks({name: cells for name, cells in columns.items() if kinds[name] == "number"}, {})
     lengths = {name: _mean_length(cells) for name, cells in columns.items() if kinds[name] == "text"}
     shares = {name: length / max(lengths.values()) for name, length in lengths.items()}
-    fields = [_field(name, cells, kinds[name], shares.get(name, 1)) for name, cells in columns.items()]
+    fields = [
+        _field(name, cells, kinds[name], shares.get(name, 1), marks.get(name, ""))
+        for name, cells in columns.items()
+    ]
     note(
         f"Fields: {', '.join(f'{f.name} ({f.type})' for f in fields):.2000}; --column-type sets another type"
     )
@@ -67,40 +64,22 @@ def with_fields(examples: Examples) -> Examples:
     return replace(examples, fields=stored)
 
 
-def number_reader(cells: Iterable[Any]) -> Callable[[Any], float | None]:
-    """`as_number` for one column. Its other cells show what the mark in 1.200 or 1,200 means."""
-    texts = {cell.strip() for cell in cells if isinstance(cell, str)}
-    clear = (_DECIMAL_MARK.search(text) for text in texts if not _EITHER_WAY.fullmatch(text))
-    marks = {found[1] if found[0].count(found[1]) == 1 else ",."[found[1] == ","] for found in clear if found}
-    if len(marks) != 1 or not any(map(_EITHER_WAY.fullmatch, texts)):
-        return as_number
-
-    def read(cell: Any) -> float | None:
-        if isinstance(cell, str) and (found := _EITHER_WAY.fullmatch(cell.strip())):
-            return float(found[0].replace(found[1], "." * (found[1] in marks)))
-        return as_number(cell)
-
-    return read
-
-
-def _with_number(name: str, read: Callable[[Any], float | None], record: dict[str, Any]) -> dict[str, Any]:
-    return record if record.get(name) is None else record | {name: read(record[name])}
-
-
 def _mean_length(cells: list[Any]) -> float:
     return max(1, sum(len(str(cell)) for cell in cells) / max(1, len(cells)))
 
 
-def _field(name: str, cells: list[Any], kind: str, share: float) -> Field:
+def _field(name: str, cells: list[Any], kind: str, share: float, marks: str) -> Field:
     """`share` is a text's mean length over the longest text field's."""
     sample, edges = cells[:: 1 + len(cells) // SAMPLE_VALUES], []
     if kind == "number":
         numbers = []
         for cell in sample:
             with suppress(InputError):
-                numbers.append(as_number(cell))
-        edges = _edges(np.array([number for number in numbers if number is not None]))
-    return Field(name, kind, round(WEIGHTS[kind] * max(MIN_TEXT_WEIGHT, share**LENGTH_POWER), 2), edges)
+                numbers.append(as_number(cell, marks))
+        edges = _edges(np.array([number for number in numbers if number is not None], float))
+    return Field(
+        name, kind, round(WEIGHTS[kind] * max(MIN_TEXT_WEIGHT, share**LENGTH_POWER), 2), edges, marks
+    )
 
 
 def _edges(numbers: np.ndarray) -> list[float]:
@@ -123,8 +102,10 @@ def inferred_type(name: str, cells: Sequence[Any]) -> str:
     texts = [text for cell in cells if (text := str(cell).strip()).casefold() not in NO_NUMBER]
     if not texts:
         return "category"
-    if sum(map(bool, map(_NUMERIC.fullmatch, texts))) >= MIN_NUMBER_SHARE * len(texts):
+    amounts = list(filter(None, map(as_amount, texts)))
+    if len(amounts) >= MIN_NUMBER_SHARE * len(texts):
         is_code = _IDENTIFIER.search(name.strip()) or any(re.fullmatch(r"0\d+", text) for text in texts)
+        is_code = is_code or len({amount.unit for amount in amounts} - {""}) > 1  # $5 and ¥5 have no order
         if is_code or sum(map(_is_number, texts)) >= len(texts) / 2:  # versions and dates have dots too
             return "category" if is_code else "number"
     spaced, distinct = sum(" " in text for text in texts), len(set(texts))
@@ -140,4 +121,4 @@ def _is_number(text: str) -> bool:
     try:
         return as_number(text) is not None
     except InputError as error:
-        return "may mean" in str(error)
+        return isinstance(error, UnclearNumberError)

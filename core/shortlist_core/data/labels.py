@@ -9,23 +9,25 @@ from typing import Any
 
 import numpy as np
 
+from shortlist_core.data.readers.delimited import find_dialect
 from shortlist_core.data.readers.frames import open_array
 from shortlist_core.data.readers.tables import check_file, find_column, has_table_ending, open_table
 from shortlist_core.data.readers.text_files import open_text
 from shortlist_core.data.table import PLACES_SHOWN, Places, SheetError, Table, is_missing, name_key
 from shortlist_core.errors import DataError, InputError
-from shortlist_core.inputs.records import written_list
 from shortlist_core.limits import MAX_LABEL_CHARACTERS, MAX_ROW_LABELS
 from shortlist_core.system.progress import warn
+from shortlist_core.values.lists import written_list
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _INVISIBLE = re.compile(r"[\0-\x08\x0e-\x1f\xad\u200b\ufeff]")
 _HARD_TO_SEE = re.compile(rf"^ | $|[^\S ]|{_INVISIBLE.pattern}")
 _WHOLE_FLOAT = re.compile(r"^(-?[0-9]+)\.0+$")
 _NUMBER = re.compile(r"(-?)0{0,40}([0-9]{1,40})(?:\.([0-9]{0,40}?)0{0,40})?")
-_WRITTEN_LIST = re.compile(r"""[\[({] *('[^']*'|"[^"]*")[, ]+['"].*[\])}]""")
+_WRITTEN_LIST = re.compile(r"""[\[({] *(np\.str_\()?('[^']*'|"[^"]*")\)?[, ]+(np\.str_\()?['"].*[\])}]""")
 _NEXT_FASTTEXT_LABEL = re.compile(r"[^\s,;|]([,;| ]) *__label__")
 _SEPARATORS = {"|": "'|'", ";": "';'", ",": "','", " ": "spaces"}
+_TOTAL = re.compile(r"(grand |sub-?)?totals?|totale|sum|summe|gesamt(summe|ergebnis)?|итого|合计|合計")
 _JOINED_SAMPLE = 20_000
 
 
@@ -34,7 +36,7 @@ def read_labels(path: Path, column: str, encoding: str | None = None) -> list[An
     check_file(path)
     if path.suffix.lower() == ".npy":
         return _array_labels(path)
-    if has_table_ending(path):
+    if has_table_ending(path) or _has_header(path, column, encoding):
         table = open_table(path, [column], encoding)
         column = find_column(table, [column], "--label-column")
         return [row.get(column) for _, row in table.rows]
@@ -42,6 +44,11 @@ def read_labels(path: Path, column: str, encoding: str | None = None) -> list[An
     while labels and not labels[-1].strip():
         labels.pop()
     return labels
+
+
+def _has_header(path: Path, column: str, encoding: str | None) -> bool:
+    header = find_dialect(open_text(path, encoding), [column]).header
+    return bool(header.matches) and header.number == 1 and len(header.cells) > 1
 
 
 def _array_labels(path: Path) -> list[Any]:
@@ -60,7 +67,7 @@ def cell_labels(cell: Any, separator: str | None, are_sets: bool) -> str | list[
     Where the labels `are_sets`, a list may be written as text, and a blank text has no label.
     """
     if isinstance(cell, str) and not isinstance(cell, SheetError) and (are_sets or separator):
-        if (listed := written_list(cell)) is not None:
+        if (listed := written_list(cell, MAX_ROW_LABELS)) is not None:
             cell = listed
         elif separator or not cell.strip():
             parts = cell.split(None if not separator or separator == " " else separator)
@@ -108,13 +115,12 @@ def warn_of_near_misses(source: str, labels: Iterable[str], known: Collection[st
 
 def check_labels(labels: Sequence[str], numbers: Sequence[int], table: Table) -> None:
     """Refuse labels that cannot be stored, and warn of look-alikes and joined tags. None is changed."""
-    spellings, distinct = defaultdict(list), dict.fromkeys(labels)
+    distinct = dict.fromkeys(labels)
     for label in distinct:
         if (too_long := len(label) > MAX_LABEL_CHARACTERS) or _SURROGATE.search(label):
             size = f"has {len(label):,} characters; the limit is {MAX_LABEL_CHARACTERS:,}"
             problem = size if too_long else f"{label!a} is not valid Unicode"
             raise DataError(f"{table.name}, {table.unit} {numbers[labels.index(label)]}: the label {problem}")
-        spellings[label_key(label)].append(label)
     if joined := _joined_tags(distinct):
         label, how = joined
         warn(
@@ -122,6 +128,25 @@ def check_labels(labels: Sequence[str], numbers: Sequence[int], table: Table) ->
             f"look like several labels {how}. Each such string counts as one label, which makes "
             f"{len(distinct):,} in all; --{'multi-label' if 'list' in how else 'label-separator'} splits them"
         )
+    warn_of_look_alikes(labels, numbers, table, "label")
+
+
+def warn_of_total(table: Table, number: int, cells: Iterable[Any]) -> None:
+    """`cells` are those of the last row that no other row has."""
+    for cell in cells:
+        if isinstance(cell, str) and _TOTAL.fullmatch(name_key(cell[:40]).rstrip(":")):
+            warn(
+                f"{table.name}, {table.unit} {number}: the last row has {cell!r}, and is read like any "
+                "other; if it sums up the table, delete it"
+            )
+            return
+
+
+def warn_of_look_alikes(labels: Sequence[str], numbers: Sequence[int], table: Table, noun: str) -> None:
+    """Of labels, or of the ids of users or groups."""
+    spellings = defaultdict(list)
+    for label in dict.fromkeys(labels):
+        spellings[label_key(label)].append(label)
     groups = [group for group in spellings.values() if len(group) > 1 or _HARD_TO_SEE.search(group[0])]
     groups.sort(key=len, reverse=True)
     places = {label: Places() for group in groups[:PLACES_SHOWN] for label in group}
@@ -133,11 +158,13 @@ def check_labels(labels: Sequence[str], numbers: Sequence[int], table: Table) ->
         if len(group) > 1:
             is_number = any(map(_WHOLE_FLOAT.match, group))
             how = "how the number is written" if is_number else "case, space or encoding"
-            warn(f"{table.name}: the labels {listed} differ only in {how}, and stay apart")
+            warn(f"{table.name}: the {noun}s {listed} differ only in {how}, and stay apart")
         else:
-            warn(f"{table.name}: the label {listed} has space around it or a hidden character, which is kept")
+            warn(
+                f"{table.name}: the {noun} {listed} has space around it or a hidden character, which is kept"
+            )
     if len(groups) > PLACES_SHOWN:
-        warn(f"{table.name}: the same goes for {len(groups) - PLACES_SHOWN:,} more label(s)")
+        warn(f"{table.name}: the same goes for {len(groups) - PLACES_SHOWN:,} more {noun}(s)")
 
 
 def _joined_tags(labels: Collection[str]) -> tuple[str, str] | None:

@@ -1,20 +1,23 @@
 """One pass over a labelled table, which checks each row's cells."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from shortlist_core.data.columns import LABELS, Columns, input_cell
-from shortlist_core.data.labels import cell_labels
+from shortlist_core.data.labels import cell_labels, warn_of_look_alikes, warn_of_total
 from shortlist_core.data.readers.tables import find_column
-from shortlist_core.data.table import Places, Table, column_kind, is_missing, name_key
+from shortlist_core.data.table import Places, Table, column_kind, is_missing, name_key, read_cells
 from shortlist_core.errors import DataError, InputError
 from shortlist_core.inputs.base import InputKind
 from shortlist_core.inputs.histories import HISTORY
-from shortlist_core.inputs.records import RECORD, as_number
+from shortlist_core.inputs.records import RECORD
 from shortlist_core.limits import MAX_WEIGHT
 from shortlist_core.system.progress import note, warn
+from shortlist_core.values.numbers import as_number, decimal_marks
+from shortlist_core.values.times import read_times
 
 
 class LabelledRows(NamedTuple):
@@ -27,8 +30,8 @@ class LabelledRows(NamedTuple):
     labels: list[Any]
     weights: np.ndarray
     groups: list[str]
-    """Or the users of events. Like `times`, it is empty without its column."""
-    times: list[Any]
+    """Or the users of events. It is empty without its column."""
+    times: np.ndarray | None
     positions: list[int]
 
 
@@ -46,6 +49,7 @@ def read_rows(table: Table, columns: Columns) -> LabelledRows:
     numbers, positions, inputs, labels, weights = [], [], [], [], []
     others: dict[str, list[Any]] = {role: [] for role in roles if role != "weight"}
     blanks, weightless = {input_name: Places(), label_name: Places()}, 0
+    spellings = {role: known for role, known in columns.spellings.items() if role in roles}
     for position, (number, row) in enumerate(table.rows):
         cell = input_cell(row, source)
         try:
@@ -54,7 +58,8 @@ def read_rows(table: Table, columns: Columns) -> LabelledRows:
                 place = row[table.columns[0]] if table.unit == "file" else number
                 blanks[input_name if no_input else label_name].add(place)
                 continue
-            if not (weight := _weight(row.get(roles["weight"])) if "weight" in roles else 1.0):
+            # Any spelling tells a 0. The others are read once the column has shown its own.
+            if "weight" in roles and not _weight(row.get(roles["weight"]), "."):
                 weightless += 1
                 continue
             if kind is None:
@@ -70,7 +75,7 @@ def read_rows(table: Table, columns: Columns) -> LabelledRows:
         numbers.append(number)
         positions.append(position)
         labels.append(label)
-        weights.append(weight)
+        weights.append(row[roles["weight"]] if "weight" in roles else 1.0)
     for name, places in blanks.items():
         if places:
             warn(f"{table.name}: left out {places.count:,} row(s) with a blank {name}: {table.unit} {places}")
@@ -80,14 +85,28 @@ def read_rows(table: Table, columns: Columns) -> LabelledRows:
         hint = "; put the files of each label in a subfolder of that name" if table.unit == "file" else ""
         hint = ", and a weight above 0" if weightless else hint
         raise DataError(f"{table.name} has no rows with both {input_name} and {label_name}{hint}")
+
+    def place_of(row: int) -> str:
+        return f"{table.name}, {table.unit} {numbers[row]}"
+
+    times = None
+    if "weight" in roles:
+        spellings["weight"] = decimal_marks(weights) or spellings.get("weight", "")
+        weights = read_cells(weights, partial(_weight, marks=spellings["weight"]), place_of)
+    if "time" in roles:
+        times, spellings["time"] = read_times(others["time"], place_of, spellings.get("time", ""))
+    groups = list(map(str, others.get("user") or others.get("group") or ()))
+    warn_of_look_alikes(groups, numbers[: len(groups)], table, "user" if columns.user else "group")
+    named = (own for own in (inputs, labels, groups) if own and isinstance(own[-1], str))
+    warn_of_total(table, numbers[-1], (own[-1] for own in named if own.count(own[-1]) == 1))
     found = replace(
         columns,
+        spellings={role: spelling for role, spelling in spellings.items() if spelling},
         input=source if isinstance(source, str) and not columns.user else None,
         fields=() if isinstance(source, str) else tuple(source),
         label=label_name,
         **roles,  # type: ignore[arg-type]
     )
-    groups = list(map(str, others.get("user") or others.get("group") or ()))
     used = {*sources, label_name, *roles.values()}
     return LabelledRows(
         kind,
@@ -98,14 +117,14 @@ def read_rows(table: Table, columns: Columns) -> LabelledRows:
         labels,
         np.array(weights, np.float32),
         groups,
-        others.get("time", []),
+        times,
         positions,
     )
 
 
-def _weight(cell: Any) -> float:
+def _weight(cell: Any, marks: str) -> float:
     try:
-        weight = None if is_missing(cell) else as_number(cell)
+        weight = None if is_missing(cell) else as_number(cell, marks)
     except InputError as error:
         raise InputError(f"the weight {error}") from None
     if weight is None:

@@ -1,8 +1,9 @@
 """A table of any format: a stream of rows that know their place, and how its cells become inputs."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -10,16 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from shortlist_core.errors import DataError
+from shortlist_core.errors import DataError, InputError
 from shortlist_core.inputs import KINDS
 from shortlist_core.inputs.base import InputKind, Untyped
 from shortlist_core.inputs.images import IMAGE, is_image_struct, names_an_image
 from shortlist_core.inputs.text import TEXT
 from shortlist_core.limits import MAX_COLUMNS
+from shortlist_core.values.numbers import Numeral
 
 Rows = Iterator[tuple[int, dict[str, Any]]]
 
 PLACES_SHOWN = 10
+TYPED_NAME = re.compile(r":(token|float)(_seq)?$")
+"""RecBole writes a column's type after its name."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,12 @@ class Table:
     """The columns that make a record, in a format that says so."""
 
 
-class JsonNumber(str):
-    """A JSON number as it was written, so that the labels 7, 7.0 and 7.00 stay apart."""
+class JsonNumber(Numeral):
+    """It is written out again as a number."""
+
+
+class ShortRow(dict[str, Any]):
+    """A row that had fewer fields than the header. Those that it lacked are blank."""
 
 
 class SheetError(str):
@@ -69,8 +77,8 @@ class Places:
 
 
 def name_key(name: str) -> str:
-    """What is left of a column's name once case and space are set aside."""
-    return " ".join(name.replace("\ufeff", "").split()).casefold()
+    """What is left of a column's name once case, space and type are set aside."""
+    return TYPED_NAME.sub("", " ".join(name.replace("\ufeff", "").split()).casefold())
 
 
 def unique_names(names: Sequence[str], source: object) -> list[str]:
@@ -114,6 +122,16 @@ def column_kind(table: Table, column: str, first: Any) -> InputKind:
     others = (k for k in KINDS.values() if k is not TEXT and k.holds_cell(first, table.folder, table.typed))
     named = KINDS.get(_key(column))
     return named if named and named.claims(first) else next(others, TEXT)
+
+
+def read_cells(cells: Iterable[Any], read: Callable[[Any], Any], place: Callable[[int], str]) -> list[Any]:
+    """The result for each cell, or the error of the first bad one, with its place."""
+    results: list[Any] = []
+    try:
+        results.extend(map(read, cells))
+    except InputError as error:
+        raise DataError(f"{place(len(results))}: {error}") from None
+    return results
 
 
 def is_missing(cell: object) -> bool:

@@ -92,6 +92,7 @@ class ModelFiles:
             catalog.former,
             record.cascade,
             record.weight_column,
+            record.spellings,
         )
 
     def verify(self, names: Iterable[str]) -> None:

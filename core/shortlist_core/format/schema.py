@@ -131,6 +131,8 @@ class Field(NamedTuple):
     """The length of its features together."""
     edges: list[float]
     """Between a number's buckets."""
+    marks: str = ""
+    """The decimal marks of a number's training values, which show what 1.200 means."""
 
 
 @dataclass(frozen=True)
@@ -234,6 +236,8 @@ class TrainingRecord:
     user_column: str | None = None
     time_column: str | None = None
     weight_column: str | None = None
+    spellings: dict[str, str] | None = None
+    """Of the `weight` and `time` columns: their decimal marks, or "dmy" or "mdy"."""
     total_weight: float = ABSENT
     """Of the training rows."""
     feature_names: list[str] | None = None
@@ -322,6 +326,16 @@ class Description:
     """From a label's earlier name to its present one."""
     cascade: list[Figures] | None = None
     weight_column: str | None = None
+    spellings: dict[str, str] | None = None
+
+
+class CatalogColumns(NamedTuple):
+    """How a catalog's file was read, so that the next one is read alike."""
+
+    id: str | None
+    texts: list[str]
+    spellings: dict[str, str]
+    """By attribute: a number's decimal marks, a date's "dmy" or "mdy", or a list's separator."""
 
 
 class StoredCatalog(NamedTuple):
@@ -331,6 +345,10 @@ class StoredCatalog(NamedTuple):
     """Each with its `type`, and its `values` by id."""
     retired: list[str]
     former: dict[str, str]
+    merged: list[str] | None = None
+    """The former names of labels that were merged into others."""
+    columns: dict[str, Any] | None = None
+    """The `CatalogColumns`."""
 
 
 class HoldoutArrays(NamedTuple):

@@ -7,12 +7,14 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from shortlist_core.data.catalog import Catalog
-from shortlist_core.errors import InputError
+from shortlist_core.errors import InputError, shown
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.schema import HISTORY_FEEDS, Preprocessing
 from shortlist_core.inputs.base import Feeds, InputKind, Preprocessor, batches_by_length
-from shortlist_core.inputs.records import as_json, from_json, written_list
+from shortlist_core.inputs.records import as_json, from_json
 from shortlist_core.limits import MAX_HISTORY_ITEMS
+from shortlist_core.values.lists import written_list
+from shortlist_core.values.numbers import label_name
 
 ROWS_PER_BATCH = 64
 _EXAMPLE = '["item-17", "item-4"]'
@@ -26,7 +28,12 @@ class HistoryInput(InputKind):
         return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value[:1])
 
     def claims(self, cell: Any) -> bool:
-        return written_list(cell) is not None if isinstance(cell, str) else hasattr(cell, "__len__")
+        if not isinstance(cell, str):
+            return hasattr(cell, "__len__")
+        try:
+            return written_list(cell, MAX_HISTORY_ITEMS) is not None
+        except InputError:  # too long, which is reported with its row
+            return True
 
     def column_reader(self, folder: Path | None) -> Any:
         return checked_history
@@ -44,7 +51,7 @@ HISTORY = HistoryInput()
 def checked_history(value: Any) -> list[str]:
     """The items' names. A whole number stands for its digits, as it does in a file."""
     if isinstance(value, str | bytes):
-        listed = written_list(value) if isinstance(value, str) else None
+        listed = written_list(value, MAX_HISTORY_ITEMS) if isinstance(value, str) else None
         value = from_json(value, "history", _EXAMPLE) if listed is None else listed
     if not isinstance(value, list | tuple):
         if getattr(value, "ndim", None) != 1:
@@ -59,9 +66,10 @@ def checked_history(value: Any) -> list[str]:
 
 
 def _item_name(item: object) -> str:
-    if not isinstance(item, str | int | np.integer) or isinstance(item, bool):
-        raise InputError(f"the history holds {item!r:.40}, but items are strings or whole numbers")
-    return str(item)
+    name = label_name(item)
+    if name is None or (isinstance(item, float | np.floating) and item % 1):
+        raise InputError(f"the history holds {shown(item, 40)}, but items are strings or whole numbers")
+    return str(name)
 
 
 class History(NamedTuple):

@@ -1,13 +1,13 @@
 """Records: named fields of text, categories, numbers, lists and sparse features."""
 
-import ast
 import datetime
 import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -19,11 +19,10 @@ from shortlist_core.inputs.base import InputKind
 from shortlist_core.inputs.text import checked_text
 from shortlist_core.limits import MAX_FIELDS, MAX_JSON_BYTES, MAX_MEMBERS, MAX_VECTOR_VALUE
 from shortlist_core.request.columns import named
+from shortlist_core.values.lists import written_list
+from shortlist_core.values.numbers import MAX_EXACT, Numeral, as_number, is_unclear
 
 Record = dict[str, Any]
-NO_NUMBER = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "nil", "-", "–", "—", "?"})
-"""What people write in a column of numbers where they have none."""
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,. '’\xa0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,](\d+))?")
 _WHOLE_FLOAT = re.compile(r"^(-?[0-9]+)[.,]0+$")
 
 
@@ -74,6 +73,8 @@ def checked_record(value: object) -> Record:
 
 def plain_cell(cell: Any, nested: bool = False) -> Any:
     """As JSON holds it."""
+    if isinstance(cell, Numeral) and is_unclear(cell):
+        return float(cell)  # as a string it would be read in the column's spelling
     if isinstance(cell, str):
         return checked_text(cell) if cell and not cell.isspace() else None
     if isinstance(cell, np.datetime64):
@@ -82,6 +83,8 @@ def plain_cell(cell: Any, nested: bool = False) -> Any:
         cell = cell.tolist()
     if cell is None or type(cell).__name__ in ("NAType", "NaTType"):  # of pandas, which is optional
         return None
+    if isinstance(cell, Decimal) and cell.is_finite() and MAX_EXACT <= abs(cell) < 1e70:
+        cell = int(cell)
     if isinstance(cell, int):
         return cell if cell.bit_length() < 256 else math.inf
     if isinstance(cell, float | Decimal):
@@ -103,6 +106,10 @@ class Schema:
 
     def __init__(self, stored: Iterable[Mapping[str, Any]]) -> None:
         self.fields = {field["name"]: Field(**field) for field in stored}
+        self._readers = {
+            name: partial(as_number, marks=field.marks) if field.marks else TYPES[field.type]
+            for name, field in self.fields.items()
+        }
 
     def values(self, value: object) -> Record:
         """What the record holds, in the model's order and each in the form of its field's type."""
@@ -112,7 +119,7 @@ class Schema:
             raise InputError(f"unknown field {unknown[0]!r:.60}; the model's fields are {known:.500}")
         for name, field in self.fields.items():
             try:
-                if (cell := record.get(name)) is not None and (cell := TYPES[field.type](cell)) is not None:
+                if (cell := record.get(name)) is not None and (cell := self._readers[name](cell)) is not None:
                     typed[name] = cell
             except InputError as error:
                 raise InputError(f"the {field.type} field {name!r:.60}: {error}") from None
@@ -136,29 +143,12 @@ def as_category(cell: Any) -> str:
     return _WHOLE_FLOAT.sub(r"\1", " ".join(unicodedata.normalize("NFKC", as_text(cell)).split()).casefold())
 
 
-def as_number(cell: Any) -> float | None:
-    """A number, or one as people write it: -1.5, 1,5, 1 234,5 or 1,234.5."""
-    text = as_text(float(cell) if isinstance(cell, bool) else cell).strip().replace("\N{MINUS SIGN}", "-")
-    if text.casefold() in NO_NUMBER:
-        return None
-    if (grouped := _GROUPED.fullmatch(text)) and (grouped[2] or grouped[1] != "." or text.count(".") > 1):
-        if not grouped[2] and text.count(",") == 1:
-            raise InputError(
-                f"{text} may mean {text.replace(',', '')} or {text.replace(',', '.')}; write which"
-            )
-        text = text.replace(grouped[1], "")
-    try:
-        if "_" not in text and math.isfinite(number := float(text.replace(",", "."))):
-            return number
-    except ValueError:
-        pass
-    raise InputError(f"{cell!r:.40} is not a finite number")
-
-
-def as_members(cell: Any) -> list[str]:
+def as_members(cell: Any, separator: str = "") -> list[str]:
     if isinstance(cell, dict):
         raise InputError("it takes a list, not a dict")
     members = written_list(cell) if isinstance(cell, str) else cell
+    if members is None and separator:
+        members = [part for part in cell.split(separator) if part.strip()]
     members = members if isinstance(members, list) else [cell]
     return list(dict.fromkeys(as_category(member) for member in members if member is not None))
 
@@ -186,29 +176,13 @@ def as_sparse(cell: Any) -> dict[str, float]:
     return {key: value for key, value in features.items() if value}
 
 
-TYPES = {
+TYPES: dict[str, Callable[[Any], Any]] = {
     "text": as_text,
     "category": as_category,
     "number": as_number,
     "list": as_members,
     "sparse": as_sparse,
 }
-
-
-def written_list(text: str) -> list[Any] | None:
-    """A flat list as JSON, Python or numpy writes it into a cell; None for any other text."""
-    text = text.strip()
-    if not (text.startswith("[") and text.endswith("]")) or len(text) > MAX_JSON_BYTES:
-        return None
-    try:
-        items = json.loads(text, parse_float=str)  # 7.0 and 7.00 are two labels
-    except (ValueError, RecursionError):
-        try:
-            items = ast.literal_eval(re.sub(r"""('[^'\\]*'|"[^"\\]*"|\d)\s+(?=['"\d-])""", r"\1,", text))
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return None
-    is_flat = isinstance(items, list) and all(isinstance(item, str | int | float | None) for item in items)
-    return items if is_flat else None
 
 
 def as_json(value: Any, kind: str) -> bytes:

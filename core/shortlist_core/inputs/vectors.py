@@ -11,9 +11,11 @@ from shortlist_core.errors import InputError
 from shortlist_core.format.schema import VECTOR_FEEDS, Preprocessing
 from shortlist_core.inputs.base import Feeds, InputKind, Preprocessor, Untyped, batches_by_length
 from shortlist_core.limits import MAX_VECTOR_VALUE
+from shortlist_core.values.numbers import as_number, decimal_marks
 
 ROWS_PER_BATCH = 64
 """A flat head holds this many scores per label at once."""
+_NUMPY_SCALAR = re.compile(r"np\.\w{1,10}\(([^()]{1,40})\)")
 
 
 class VectorInput(InputKind):
@@ -97,6 +99,7 @@ def checked_vector(value: object, dimension: int | None = None) -> np.ndarray:
 def parsed_vector(text: str) -> np.ndarray:
     """Numbers between commas, semicolons or spaces, in brackets or not: `[0.5, -1]`, `0,5; -1`, `[1 2]`."""
     body = text.strip().replace("\N{MINUS SIGN}", "-")
+    body = _NUMPY_SCALAR.sub(r"\1", body) if "np." in body else body
     if body[:1] + body[-1:] in ("[]", "()", "{}"):
         body = body[1:-1].strip()
     try:
@@ -108,7 +111,7 @@ def parsed_vector(text: str) -> np.ndarray:
         ) from None
 
 
-def _written_numbers(body: str) -> list[str]:
+def _written_numbers(body: str) -> list[Any]:
     """A comma is a decimal comma only where something else plainly separates the numbers."""
     if ";" in body:
         parts = body.split(";")
@@ -120,7 +123,8 @@ def _written_numbers(body: str) -> list[str]:
         parts = re.split(r",?\s+", body)
         if any(part.count(",") > 1 for part in parts):
             return body.split(",")
-    return [part.replace(",", ".") for part in parts]
+    marks = (decimal_marks(parts) or ",") if "," in body else "."
+    return [as_number(part, marks) for part in parts]
 
 
 def _numbers(value: object) -> np.ndarray:

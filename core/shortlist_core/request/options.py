@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from numbers import Integral, Real
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
-from shortlist_core.errors import InputError
+from shortlist_core.errors import InputError, shown
 from shortlist_core.limits import MAX_FILTER_LABELS, MAX_K
 from shortlist_core.request.where import Where, checked_where
+from shortlist_core.values.numbers import label_name
 
 DEFAULT_K = 5
 DEVICES = ("cpu", "cuda", "webgpu")
@@ -76,38 +77,40 @@ def whole_number(name: str, value: object, lowest: int, highest: int | None = No
         if number >= lowest and (highest is None or number <= highest):
             return number
     span = f"of at least {lowest}" if highest is None else f"from {lowest} to {highest:,}"
-    raise InputError(f"{name} must be a whole number {span}, not {value!r:.40}")
+    raise InputError(f"{name} must be a whole number {span}, not {shown(value, 40)}")
 
 
 def fraction(name: str, value: object) -> float:
     if isinstance(value, float | Real) and not isinstance(value, bool) and 0 <= value <= 1:  # type: ignore[operator]
         return float(value)
-    raise InputError(f"{name} must be a number from 0 to 1, not {value!r:.40}")
+    raise InputError(f"{name} must be a number from 0 to 1, not {shown(value, 40)}")
 
 
 def device_name(value: object, kinds: Sequence[str] = DEVICES) -> str:
     name = str(value)  # it may be a torch.device
     if re.sub(r"^cuda:[0-9]{1,3}\Z", "cuda", name) not in kinds:
-        raise InputError(f"unknown device {value!r:.40}; choose from {', '.join(kinds)}, cuda:N")
+        raise InputError(f"unknown device {shown(value, 40)}; choose from {', '.join(kinds)}, cuda:N")
     return name
 
 
 def _switch(name: str, value: object) -> bool | None:
     if not isinstance(value, bool):
-        raise InputError(f"{name} must be true or false, not {value!r:.40}")
+        raise InputError(f"{name} must be true or false, not {shown(value, 40)}")
     return value or None  # which an older server takes too
 
 
 def _label_list(name: str, value: object) -> tuple[str, ...]:
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
-        raise InputError(f"{name} must be a list of labels, not {value!r:.40}")
+        raise InputError(f"{name} must be a list of labels, not {shown(value, 40)}")
     labels = tuple(islice(value, MAX_FILTER_LABELS + 1))
     if len(labels) > MAX_FILTER_LABELS:
         raise InputError(f"{name} has more labels than the limit of {MAX_FILTER_LABELS:,}")
-    for label in labels:
-        if not isinstance(label, str):
-            raise InputError(f"{name} holds {label!r:.40}, but labels are strings")
-    return labels
+    names = [label if type(label) is str else label_name(label) for label in labels]
+    if None in names:
+        raise InputError(
+            f"{name} holds {shown(labels[names.index(None)], 40)}, but labels are strings or numbers"
+        )
+    return cast(tuple[str, ...], tuple(names))
 
 
 _CHECKS: tuple[tuple[str, Callable[[str, object], object]], ...] = (

@@ -164,9 +164,14 @@ class RequestPlanner:
 
     def _ids_of(self, option: str, options: Options) -> np.ndarray:
         """Of the active labels that a list names, by their present or former names."""
-        labels = getattr(options, option)
+        names = self.catalog.ids
+        # A caller's 103.0 comes as "103", but a column of floats gave the label "103.0".
+        labels = [
+            f"{name}.0" if name not in names and f"{name}.0" in names else name
+            for name in getattr(options, option)
+        ]
         try:
-            known = filter(self.catalog.ids.__contains__, labels) if options.ignore_unknown else labels
+            known = filter(names.__contains__, labels) if options.ignore_unknown else labels
             ids = np.unique(self.catalog.ids_of(known))
         except KeyError as error:
             raise InputError(

@@ -30,6 +30,13 @@ Encoding = Annotated[
     Option(help="Of the text files read, such as cp1251.", show_default="UTF-8, UTF-16 or Windows-1252"),
 ]
 Catalog = Annotated[Path | None, Option(help="A table of the labels: id, text, and any attributes.")]
+CatalogIdColumn = Annotated[
+    str | None, Option(help="The catalog's column of ids.", show_default="as before, or found by its name")
+]
+CatalogTextColumn = Annotated[
+    list[str] | None,
+    Option(help="A column that describes the labels; repeat for more.", show_default="text, or all prose"),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Threads = Annotated[int | None, Option(help="CPU threads.", show_default="all that may be used")]
 Quiet = Annotated[bool, Option("--quiet", help="Print only warnings and errors.")]

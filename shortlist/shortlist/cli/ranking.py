@@ -138,7 +138,7 @@ def evaluate(
     from shortlist.report.judging import Rival, default_metric, judge
     from shortlist.report.tables import TABLE_ENDINGS, write_table
     from shortlist_core.data.columns import Columns
-    from shortlist_core.data.examples import Examples, examples_to_judge
+    from shortlist_core.data.examples import Examples, examples_to_judge, warn_of_repeats
     from shortlist_core.data.readers.text_files import check_encoding
     from shortlist_core.evaluation.by_label import label_table
     from shortlist_core.evaluation.comparison import Gate
@@ -150,7 +150,7 @@ def evaluate(
     if per_label:
         check_destination(per_label, TABLE_ENDINGS, [data, labels])
     if report:
-        check_destination(report, (".html", ".htm"))
+        check_destination(report, (".html", ".htm"), [data, labels])
         with needs_extra("cpu", "The report"):
             from shortlist.report.findings import Evaluation
             from shortlist.report.page import write_report
@@ -166,6 +166,8 @@ def evaluate(
         gate = Gate(default_metric(model.described) if metric is None else metric, margin or 0.0)
         found = judge(target, model, read, options, Rival(against, others[0], gate) if against else None)
         summary = found.summary
+        if not repeats:
+            warn_of_repeats(found.examples)
         if as_json:
             print(json.dumps(summary))
         else:
@@ -220,7 +222,7 @@ def bench(
     callers, sizes = number_list("--concurrency", concurrency), number_list("--batch-size", batch_size)
     settings = BenchSettings(Options(k, epsilon), callers, sizes, rates, seconds)
     if plot:
-        check_destination(plot, (".png", ".svg", ".pdf"))
+        check_destination(plot, (".png", ".svg", ".pdf"), [data, labels])
         with needs_extra("cpu", "The plot"):
             from shortlist.bench.plot import write_plot
     served = "://" in target

@@ -70,6 +70,8 @@ def train(
     time_column: Annotated[
         str | None, _in(COLUMNS, "Hold out the latest rows, or order events, by it.")
     ] = None,
+    catalog_id_column: Annotated[str | None, _moved(COLUMNS, arguments.CatalogIdColumn)] = None,
+    catalog_text_column: Annotated[list[str] | None, _moved(COLUMNS, arguments.CatalogTextColumn)] = None,
     labels: Annotated[Path | None, _in(COLUMNS, "The labels of a .npy file's rows, one per line.")] = None,
     encoding: Annotated[str | None, _moved(COLUMNS, arguments.Encoding)] = None,
     valid: Annotated[Path | None, _in(VALIDATION, "Validation rows, in place of a split of DATA.")] = None,

@@ -11,7 +11,7 @@ import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shortlist import DataError
@@ -112,9 +112,6 @@ CELLS = st.text('ab ,;\t|"\n\ré', min_size=1, max_size=6).filter(str.strip)
 @settings(max_examples=300)
 @given(st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=4), st.sampled_from(",;\t|"))
 def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, pairs, separator):
-    # With a tab on both sides of a line break, it is also a valid file without quoting.
-    rows = [set("".join(pair)) for pair in pairs]
-    assume(separator != "\t" or not any("\t" in row and row & {"\r", "\n"} for row in rows))
     path = tmp_path_factory.getbasetemp() / "written.csv"
     path.write_bytes(as_csv([HEADER, *pairs], "\r\n", delimiter=separator).encode())
     assert [tuple(row.values()) for _, row in open_table(path).rows] == pairs
@@ -275,3 +272,36 @@ def test_rows_stream(name, write, tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 12e6
     finally:
         tracemalloc.stop()
+
+
+def test_a_quoted_tab_and_line_break_stay_in_their_row(write, capsys):
+    pairs = [("a\tb\nc", "x"), ("d", "y")]
+    assert pairs_in(write("a.tsv", as_csv([HEADER, *pairs], delimiter="\t"))) == pairs
+    assert "line 2: a quoted value runs over several lines" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["a.dat", "a.psv.gz", "export"])
+@pytest.mark.parametrize("kind", ["bars.csv", "excel's unicode.txt", "lines.txt", "plain.xlsx"])
+def test_a_table_is_one_whatever_its_ending(name, kind, write):
+    assert pairs_in(write(name, ORDINARY[kind])) == PAIRS
+
+
+@pytest.mark.parametrize("user", ["user_id", "user_id:token"])
+def test_recboles_events(user, write):
+    path = write("a.inter", "user_id:token\titem_id:token\ttimestamp:float\n1\tb\t20\n1\ta\t10\n")
+    columns = Columns(label="item_id", user=user, time="timestamp")
+    assert pairs_in(path, columns=columns) == [([], "a"), (["a"], "b")]
+
+
+@pytest.mark.parametrize(
+    ("rows", "warning"),
+    [
+        ("u,a\nu,b\nall,Total\n", "line 4: the last row has 'Total'"),
+        ("u,a\nu,b\nGrand total:,2\n", "line 4: the last row has 'Grand total:'"),
+        ("u,a\nu ,b\n", "the users 'u' (line 2) and 'u ' (line 3) differ only"),
+        ("7,a\n7.0,b\n", "the users '7' (line 2) and '7.0' (line 3) differ only"),
+    ],
+)
+def test_a_slip_in_a_log_is_named(rows, warning, write, capsys):
+    read_examples(write("a.csv", f"user,label\n{rows}"), columns=Columns(user="user"))
+    assert warning in capsys.readouterr().err

@@ -10,10 +10,12 @@ from scipy import sparse
 
 from shortlist import DataError, InputError
 from shortlist_core.data.columns import Columns
-from shortlist_core.data.examples import read_examples
+from shortlist_core.data.examples import examples_to_judge, read_examples, warn_of_repeats
 from shortlist_core.data.field_types import with_fields
-from shortlist_core.inputs.records import Schema, as_number
+from shortlist_core.format.schema import Description
+from shortlist_core.inputs.records import Schema
 from shortlist_core.limits import MAX_ROW_LABELS
+from shortlist_core.values.numbers import as_number
 
 SETS = [["a", "b"], [], ["c"]]
 
@@ -129,7 +131,8 @@ def test_types_are_inferred_alike_from_a_frame_and_its_csv(mixed, tmp_path, caps
         with_fields(read_examples(data, columns=columns)) for data in (mixed, tmp_path / "a.csv")
     )
     types = ["text", "category", "number", "category", "category", "category", "list", "sparse"]
-    assert [field["type"] for field in typed.fields] == types and typed.fields == written.fields
+    assert [field["type"] for field in typed.fields] == types
+    assert [field | {"marks": "," * (field["type"] == "number")} for field in typed.fields] == written.fields
     assert typed.each(Schema(typed.fields).values) == written.each(Schema(typed.fields).values)
     assert "Fields: title (text), colour (category), size (number)" in capsys.readouterr().err
 
@@ -187,3 +190,28 @@ def test_a_column_of_histories_adds_its_items_to_the_labels(tmp_path):
         [["7", "8"], []],
         ("7", "8", "9"),
     )
+
+
+def test_an_event_that_is_recorded_twice_counts_once(capsys):
+    log = {"user": ["u"] * 3, "label": ["a", "b", "b"], "at": [1, 2, 2]}
+    last = examples_to_judge(log, None, Columns(user="user", time="at"), None)
+    assert (list(last.inputs), last.labels) == ([["a"]], ["b"])
+    assert "Left out 1 event(s) with the user, item and time of another" in capsys.readouterr().err
+
+    warn_of_repeats(examples_to_judge(log, None, Columns(user="user"), None))
+    assert "in 1 of 1 rows the next item is in the history already" in capsys.readouterr().err
+
+
+def test_a_models_weight_column_is_read_where_a_table_has_it():
+    columns = Columns(model=Description("text", weight_column="clicks", spellings={"weight": ","}))
+    table = {"text": ["x", "y"], "label": ["a", "b"]}
+    weighted = read_examples(table | {"Clicks": ["0", "1.500"]}, None, columns)
+    assert (weighted.labels, weighted.targets.weights.tolist()) == (["b"], [1500])
+    assert read_examples(table, None, columns).labels == ["a", "b"]
+
+
+def test_a_log_is_read_with_the_models_columns_and_spelling(tmp_path):
+    trained = read(tmp_path, "a.csv", "who,sku,at\nu,a,31/01/2026\n", user="who", label="sku", time="at")
+    model = Description("history", None, "sku", None, "who", "at", spellings=trained.columns.spellings)
+    events = read(tmp_path, "b.csv", "who,sku,at\nu,b,01/03/2026\nu,a,03/02/2026\n", model=model)
+    assert list(zip(events.inputs, events.labels, strict=True)) == [([], "a"), (["a"], "b")]

@@ -75,7 +75,7 @@ def test_commas_between_whole_numbers_separate_them():
         ("[1, 2]", "has 2 values, but 3 are expected"),
         ("[1, nan, 3]", "NaN at index 1"),
         ("[1, , 3]", "written as a list of numbers"),
-        ("1.234,5; 2; 3", "written as a list of numbers"),
+        ("1.23,4,5; 2; 3", "written as a list of numbers"),
         ("[1 ... 3]", "numpy cut this one short"),
     ],
 )

@@ -1,5 +1,8 @@
 """Filters on attributes, against a plain reading of their rules."""
 
+import tracemalloc
+from functools import reduce
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -59,6 +62,33 @@ def test_the_active_labels_that_meet_every_condition_pass(labels, where):
 def test_a_bad_filter_is_refused_with_its_cause(where, message):
     with pytest.raises(InputError, match=message):
         index_of([dict.fromkeys(TYPES)]).select(Options(where=where).where)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda inner: {"not": inner}, lambda inner: [inner], lambda inner: {"a": inner}]
+)
+def test_a_deeply_nested_option_is_refused(wrap):
+    deep = reduce(lambda inner, _: wrap(inner), range(100_000), 1)
+    for options in ({"where": deep}, {"where": {"price": deep}}, {"allow": deep}, {"k": deep}):
+        with pytest.raises(InputError):
+            Options(**options)
+
+
+def test_the_cache_of_filters_is_bounded_in_bytes():
+    index = index_of([dict.fromkeys(TYPES)])
+    tracemalloc.start()
+    try:
+        for number in range(40):
+            where = Options(where={"colour": f"{number}{'x' * 990_000}"}).where
+            assert index.select(where) is index.select(where)
+        assert tracemalloc.get_traced_memory()[0] < 12e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_widened_floats_of_a_stored_catalog_pass_their_bounds():
+    index = AttributeIndex({"price": ("number", np.float32([4.99, 5.99]).tolist())}, np.ones(2, bool))
+    assert len(index.select(Options(where={"price": {"min": 4.99, "max": 5.99}}).where).ids) == 2
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,7 @@ from shortlist_core.data.readers.text_files import TextFile
 from shortlist_core.data.table import Table
 from shortlist_core.errors import DataError
 from shortlist_core.limits import MAX_LINE_CHARACTERS
+from shortlist_core.system.progress import warn
 
 SEPARATORS = ",;\t|"
 NO_SEPARATOR = "\udfff"
@@ -32,7 +33,7 @@ class Dialect:
 
 def read_delimited(file: TextFile, wanted: Collection[str]) -> Table:
     dialect = find_dialect(file, wanted)
-    if dialect.separator == "\t" and _each_line_is_a_row(file, dialect.header):
+    if dialect.separator == "\t" and _is_unquoted(file, dialect):
         sample, records = _split_lines(_head(file), dialect), _split_lines(file.lines(), dialect)
     else:
         sample, records = _records(_head(file), dialect), _records(file.lines(), dialect, checked=file.path)
@@ -92,10 +93,30 @@ def _records(lines: Iterable[str], dialect: Dialect, checked: Path | None = None
             ) from None
 
 
-def _each_line_is_a_row(file: TextFile, header: Header) -> bool:
-    """Most programs write tabs without any quoting, so a text may start with a quote that never ends."""
-    lines = islice(file.lines(), header.number - 1, None)
-    return all(line.count("\t") == len(header.cells) - 1 or line.isspace() for line in lines)
+def _is_unquoted(file: TextFile, dialect: Dialect) -> bool:
+    """Most programs write tabs without any quoting, so a text may start with a quote that never ends.
+
+    A file that is whole as quoted text too is read as that.
+    """
+    width, quotes = len(dialect.header.cells), False
+    for line in islice(file.lines(), dialect.header.number - 1, None):
+        if line.count("\t") != width - 1 and not line.isspace():
+            return False
+        quotes = quotes or '"' in line
+    joined = None
+    try:
+        for number, cells in _records(file.lines(), dialect, checked=file.path) if quotes else ():
+            if len(cells) != width and "".join(cells).strip():
+                return True
+            joined = joined or (number if re.search("[\r\n]", "".join(cells)) else None)
+    except DataError:
+        return True
+    if joined:
+        warn(
+            f"{file.path}, line {joined}: a quoted value runs over several lines, which are read as one row; "
+            'if the quotes are part of the texts, put each text in quotes and write its own as ""'
+        )
+    return not joined
 
 
 def _split_lines(lines: Iterable[str], dialect: Dialect) -> Iterator[Record]:

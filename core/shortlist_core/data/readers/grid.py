@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from shortlist_core.data.table import Places, Rows, Table, name_key, unique_names
+from shortlist_core.data.table import Places, Rows, ShortRow, Table, name_key, unique_names
 from shortlist_core.errors import DataError
 from shortlist_core.system.progress import note, warn
 
@@ -93,12 +93,13 @@ class Grid:
                     f"{self.name}, line {number}: {len(cells)} fields, but the header has {width}; "
                     "a value that holds the separator must be in double quotes"
                 )
-            if len(cells) < needed and self.separated:
+            if is_short := len(cells) < needed and self.separated:
                 short.add(number)
             cells = cells + [""] * (width - len(cells))
             if _filled(cells[width:]) or (unused and any(cells[position].strip() for position in unused)):
                 nameless.add(number)
-            yield number, {name: cells[position] for name, position in columns.items()}
+            row = {name: cells[position] for name, position in columns.items()}
+            yield number, ShortRow(row) if is_short else row
         for places, fault in (
             (short, "have fewer fields than the header, so their last columns are read as blank"),
             (nameless, "have a value in a column without a name, which is not read"),

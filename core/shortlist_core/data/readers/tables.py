@@ -1,5 +1,6 @@
 """The one way into every data file, and the finding of its columns."""
 
+import json
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -23,6 +24,7 @@ FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 
 _DELIMITED, _JSON = (".csv", ".tsv", ".tab"), (".jsonl", ".ndjson", ".json")
 _ENDINGS = (*_DELIMITED, *_JSON, ".txt", ".xlsx", ".parquet", ".npy")
+_JSON_START = re.compile(r'(\[\s*)?\{\s*"|\[$')
 _SIGNATURES = {b"PK\x03\x04": ".xlsx", b"PAR1\x15": ".parquet", b"\x93NUMPY": ".npy"}
 """A file's first bytes overrule its ending."""
 
@@ -42,7 +44,13 @@ def open_table(path: Path, wanted: Collection[str] | None = None, encoding: str 
     file = open_text(path, encoding)
     if ending in _DELIMITED:
         return read_delimited(file, wanted)
-    return read_json_rows(file) if ending in _JSON else _read_plain_text(file, wanted)
+    if ending in _JSON or _JSON_START.match(file.first_line()):
+        return read_json_rows(file)
+    if ending == ".txt":
+        return _read_plain_text(file, wanted)
+    if (header := find_dialect(file, wanted).header).matches or len(header.cells) > 1:
+        return read_delimited(file, wanted)
+    raise _unknown_kind(path)
 
 
 def check_file(path: Path) -> None:
@@ -89,19 +97,26 @@ def _format(path: Path, encoding: str | None) -> str:
         raise DataError(f"{path} is an old .xls workbook, or has a password; save it as plain .xlsx or CSV")
     if has_image_signature(head[:SIGNATURE_BYTES]):
         raise DataError(f"{path} is one image; name a folder of images, or a table of their paths")
+    if real := next((real for signature, real in _SIGNATURES.items() if head.startswith(signature)), None):
+        return real
     if ending in _ENDINGS:
-        return next((real for signature, real in _SIGNATURES.items() if head.startswith(signature)), ending)
-    text = head.decode(encoding or "utf-8", "replace").lstrip("\ufeff")
-    if FASTTEXT_LABEL.search(text) or is_libsvm(text.splitlines()[:-1]):
-        return ".txt"  # their files have any ending, such as .train, or none
-    raise DataError(f"{path}: unknown kind of file; use one that ends in {', '.join(_ENDINGS)}")
+        return ending
+    text = head.decode(encoding or json.detect_encoding(head), "replace").lstrip("\ufeff")
+    if "\0" in text:
+        raise _unknown_kind(path)
+    # The files of fastText and libsvm have any ending, such as .train, or none.
+    return ".txt" if FASTTEXT_LABEL.search(text) or is_libsvm(text.splitlines()[:-1]) else ending
+
+
+def _unknown_kind(path: Path) -> DataError:
+    return DataError(
+        f"{path}: unknown kind of file; use a table with a header, or one that ends in {', '.join(_ENDINGS)}"
+    )
 
 
 def _read_plain_text(file: TextFile, wanted: Collection[str]) -> Table:
-    """JSON, libsvm's or fastText's lines, a table with a header, or else one text on each line."""
+    """libsvm's or fastText's lines, a table with a header, or else one text on each line."""
     first = file.first_line()
-    if re.match(r'(\[\s*)?\{\s*"|\[$', first):
-        return read_json_rows(file)
     if is_libsvm(file.lines()):
         return read_libsvm(file)
     lines = ((number, line) for number, line in enumerate(file.lines(), 1) if not line.isspace())

@@ -16,6 +16,7 @@ from shortlist_core.errors import DataError, ShortlistError
 from shortlist_core.limits import MAX_WORKBOOK_BYTES
 from shortlist_core.system.extras import needs_extra
 from shortlist_core.system.progress import warn
+from shortlist_core.values.numbers import Numeral
 
 EXCEL_ROWS = 1 << 20
 _ZERO_PADDED = re.compile(r"0+(?:\.(0+))?")
@@ -95,7 +96,7 @@ def _shown(cell: Any) -> str:
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):
-        return _shown_number(value, cell.number_format)
+        return Numeral(_shown_number(value, cell.number_format))
     return str(value).removesuffix(" 00:00:00") if isinstance(value, datetime.datetime) else str(value)
 
 
