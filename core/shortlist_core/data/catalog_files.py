@@ -25,7 +25,7 @@ from shortlist_core.values.numbers import column_marks
 ID, LABEL, TEXT = "id", "label", "text"
 MAX_OBJECT_KEYS = 100
 """Of one column of objects, over all rows. Each key is an attribute, with a value for every label."""
-_ID_WORDS = ("id", "sku", "handle", "slug", "code", "key", "uuid", "asin", "isbn", "itemid", "productid")
+_ID_WORDS = ("id", "sku", "handle", "slug", "code", "key", "uuid", "asin", "isbn")
 _PROSE_WORDS = ("title", "name", "description", "desc", "summary", "overview", "abstract", "body", "text")
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _WORD = re.compile(r"[\u3040-\u9fff]|(?<!\S)[^\W\d_]{2}")
@@ -151,7 +151,11 @@ def _id_column(table: Table, rows: list[tuple[int, Row]], names: list[str]) -> s
     """One of `names`; or else one that is named like an id, and is the first column or the only such key."""
     if found := _named(table.columns, names):
         return find_column(table, found[:1], "--catalog-id-column")
-    alike = [column for column in table.columns if set(_words(column)[-1:]) & set(_ID_WORDS)]
+    alike = [
+        column
+        for at, column in enumerate(table.columns)
+        if set(_words(column)[-1:]) & set(_ID_WORDS) or (at == 0 and name_key(column).endswith(_ID_WORDS))
+    ]
     distinct = [column for column in alike if len({str(row.get(column)) for _, row in rows}) == len(rows)]
     if table.columns[:1] == (distinct or alike)[:1] != [] or len(distinct) == 1:
         return (distinct or alike)[0]

@@ -111,7 +111,7 @@ class RequestPlanner:
             threshold = self._coverage.threshold(options.coverage)
             return Plan(query, min(options.k or query.k, query.k), threshold, covers=True)
         k, deny = options.k or DEFAULT_K, self._ids_of("deny", options) if options.deny else NO_IDS
-        selection = self._index.select(options.where) if options.where else None
+        selection = self._index.select(cast(str, options.where)) if options.where else None
         if options.allow is not None:
             allow = np.setdiff1d(self._ids_of("allow", options), deny, assume_unique=True)
             allow = allow[selection.passes[allow]] if selection else allow

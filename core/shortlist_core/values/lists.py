@@ -44,7 +44,8 @@ def written_list(text: str, limit: int = MAX_MEMBERS) -> list[Any] | None:
 def list_separator(cells: Collection[str]) -> str:
     """What joins the members in a column's distinct cells, if they are lists.
 
-    Names hold commas and semicolons too, so those count only if members also stand alone or change places.
+    Names hold commas and semicolons too, so those count only where they are common, and where the members
+    also stand alone or change places.
     """
     for separator in SEPARATORS:
         lists = [[part.strip() for part in cell.split(separator)] for cell in cells if separator in cell]
@@ -54,7 +55,7 @@ def list_separator(cells: Collection[str]) -> str:
                 places[part].add(place)
         if lists and sum(len(part.split()) for part in places) <= 4 * len(places):
             shown = sum(any(part in cells or len(places[part]) > 1 for part in parts) for parts in lists)
-            if separator == "|" or 2 * shown >= len(lists):
+            if separator == "|" or (2 * shown >= len(lists) and 10 * len(lists) >= len(cells)):
                 return separator
     return ""
 

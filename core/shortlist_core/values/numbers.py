@@ -11,6 +11,7 @@ from shortlist_core.errors import InputError, shown
 
 NO_NUMBER = frozenset(
     {"na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "nil", "\\n", "unknown", "tbd", "-", "–", "—", "?"}
+    | {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
 """What people write in a column of numbers or dates where they have none."""
 MAX_EXACT = 2**53
@@ -23,6 +24,11 @@ _GROUPED = re.compile(
 )
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 _OTHER_MARK = {".": ",", ",": "."}
+_AS_ASCII = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)} | {
+    ord("−"): ord("-"),
+    ord("￥"): ord("¥"),
+}
+"""Full-width forms. NFKC would also turn 10² into 102."""
 _LONGEST = 400
 
 
@@ -46,7 +52,7 @@ class Amount(NamedTuple):
 
 def as_amount(text: str) -> Amount | None:
     """The parts of -$1,100.00, 24,50 € or an accountant's (5.00); None for what looks like no number."""
-    text = text.strip().replace("\N{MINUS SIGN}", "-")
+    text = (text if text.isascii() else text.translate(_AS_ASCII)).strip()
     if text.startswith("(") and text.endswith(")") and not text[1:-1].isdigit():  # (1995) is a year
         text = f"-{text[1:-1]}"
     found = _AMOUNT.fullmatch(text) if len(text) <= _LONGEST else None

@@ -94,6 +94,7 @@ def with_column(values):
         (["red, blue", "blue, green", "black"], "blue", "ab"),
         (["Acme, Inc.", "Acme", "Other"], "Acme, Inc.", "a"),
         (["Paris, Texas", "Austin, Texas"], "Texas", ""),
+        (["１２．５", "3", "#DIV/0!"], {"min": 12.5}, "a"),
         (["t", "f", None], True, "a"),
         (["Yes", "no", "unknown"], False, "b"),
         ([True, False], {"not": "yes"}, "b"),
@@ -113,6 +114,11 @@ def with_column(values):
 )
 def test_an_attribute_is_filtered_as_it_is_meant(values, condition, passes):
     assert passing(with_column(values), x=condition) == passes
+
+
+def test_a_rare_comma_makes_no_list():
+    brands = ["Acme", "Acme, Inc.", *(f"Brand {letter}" for letter in "abcdefghijkl")]
+    assert read_catalog({"id": range(14), "brand": brands}).attributes["brand"].type == "category"
 
 
 def test_what_is_no_number_among_numbers_is_counted(capsys):
@@ -174,6 +180,7 @@ def test_a_typed_number_ignores_the_columns_spelling(tmp_path):
         ("brand_id,product_id,brand_name,name\n7,x,Acme,Cap\n7,y,Acme,Hat\n", {"x": "Cap", "y": "Hat"}),
         ("item_id:token\tmovie_title:token_seq\n1\tToy Story\n", {"1": "Toy Story"}),
         ("id,title,text\n1,Cap,A cap\n", {"1": "A cap"}),
+        ("MOVIEID,TITLE\n1,Heat\n", {"1": "Heat"}),
         ("id,colour\n1,red\n", {}),
     ],
 )
