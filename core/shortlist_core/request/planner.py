@@ -111,7 +111,7 @@ class RequestPlanner:
             threshold = self._coverage.threshold(options.coverage)
             return Plan(query, min(options.k or query.k, query.k), threshold, covers=True)
         k, deny = options.k or DEFAULT_K, self._ids_of("deny", options) if options.deny else NO_IDS
-        selection = self._index.select(options.where) if options.where else None
+        selection = self._index.select(cast(str, options.where)) if options.where else None
         if options.allow is not None:
             allow = np.setdiff1d(self._ids_of("allow", options), deny, assume_unique=True)
             allow = allow[selection.passes[allow]] if selection else allow
@@ -164,9 +164,14 @@ class RequestPlanner:
 
     def _ids_of(self, option: str, options: Options) -> np.ndarray:
         """Of the active labels that a list names, by their present or former names."""
-        labels = getattr(options, option)
+        names = self.catalog.ids
+        # A caller's 103.0 comes as "103", but a column of floats gave the label "103.0".
+        labels = [
+            f"{name}.0" if name not in names and f"{name}.0" in names else name
+            for name in getattr(options, option)
+        ]
         try:
-            known = filter(self.catalog.ids.__contains__, labels) if options.ignore_unknown else labels
+            known = filter(names.__contains__, labels) if options.ignore_unknown else labels
             ids = np.unique(self.catalog.ids_of(known))
         except KeyError as error:
             raise InputError(
