@@ -31,10 +31,8 @@ def exported(release, tmp_path_factory):
     @cache
     def export(name):
         folder = release.copy(f"models/{name}", tmp_path_factory.mktemp("exported"))
-        manifest = manifest_of(folder)
-        # Without held-out rows, training leaves the scores that calibrate `coverage`.
-        trained = {"coverage.npy"} if manifest["training"].get("no_holdout") else set()
-        for file in set(manifest["export"]["files"]) - trained:
+        # An export has no rows to calibrate `coverage` on, so it reads the stored scores.
+        for file in set(manifest_of(folder)["export"]["files"]) - {"coverage.npy"}:
             (folder / file).unlink()
         assert not [*folder.glob("*.onnx*"), *folder.glob("compiled/*")]
         return shortlist.export(folder, precision=release.kinds[name].precision, quiet=True).folder
