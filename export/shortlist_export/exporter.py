@@ -53,9 +53,6 @@ def write_model(model: TrainedModel, folder: Path, precision: str, threads: int 
 def write_update(old: ModelFiles, model: TrainedHead, folder: Path, threads: int | None) -> Manifest:
     """Likewise, at the precision of `old`. A model without an encoder keeps the one exported there."""
     if isinstance(model, TrainedModel):
-        kept = {"validation": {old.manifest.export.precision: old.manifest.export.validation}}
-        kept["flat_temperature"] = old.manifest.export.flat_temperature  # type: ignore[assignment]
-        model = replace(model, measured=kept | model.measured)
         return write_model(model, folder, old.manifest.export.precision, threads)
     before, export = old.manifest, old.manifest.export
     old.verify(before.files)
@@ -111,7 +108,7 @@ class _Export:
             warn(f"{cost}; --precision auto would have taken fp32")
         if self.model.encoder.pretrained and self.model.holdout:
             measure_peaks(self._graph("fp16"), self.model, self.measured, self.threads)
-        write_json(self.folder / schema.RANGES, self.measured, indent=None)
+        write_json(self.folder / schema.MEASUREMENTS, self.measured, indent=None)
         note(f"Exported in {record.precision}: {record.reason}")
         record = replace(record, flat_temperature=self.measured.get("flat_temperature"))
         return self.model.manifest(record).write(self.folder)

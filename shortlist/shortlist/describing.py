@@ -131,7 +131,8 @@ def _print_facts(facts: dict[str, str]) -> None:
 
 
 def _describe_model(folder: Path, as_json: bool) -> None:
-    manifest, files = _whole(folder), ModelFiles(folder)
+    manifest = (files := ModelFiles(folder)).manifest
+    files.verify(manifest.runtime_files)
     described = files.description()
     if as_json:
         catalog = {key: own for key in CATALOG_KEYS if (own := getattr(described, key))}

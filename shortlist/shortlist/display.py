@@ -198,11 +198,9 @@ def _print_comparison(summary: Mapping[str, Any]) -> None:
 
 
 def _is_measured_as_exported(manifest: Manifest) -> bool:
-    """Leave-one-out judges heads that are never exported."""
-    training = manifest.training
-    return bool(manifest.export.validation) and not (
-        training.no_holdout and any(training.validation.values())
-    )
+    """Leave-one-out judges heads that are never exported, and a later export has no rows to be judged on."""
+    own = manifest.export.validation
+    return bool(own) and own not in manifest.training.validation.values()
 
 
 def headline_figures(manifest: Manifest) -> Mapping[str, float]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shortlist.display import input_summary, print_training, printable
+from shortlist.display import input_summary, print_training
 from shortlist.output_files import check_destination, check_model_destination
 from shortlist.report.tables import TABLE_ENDINGS, write_table
 from shortlist_core.data.catalog import Catalog, Changes, for_training, quoted, some_of
@@ -162,7 +162,7 @@ def _in_catalog(
                 + some_of(quoted(retired))
             )
     for line in Changes.between(earlier, whole).lines() if earlier else ():
-        note(printable(line))
+        note(line)
     return examples.in_catalog(active), whole if earlier else None
 
 

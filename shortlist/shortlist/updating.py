@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shortlist.display import printable
+from shortlist.output_files import check_model_destination
 from shortlist_core.data.catalog import Catalog, Changes, quoted, some_of
 from shortlist_core.data.catalog_files import read_catalog
 from shortlist_core.data.columns import Columns
@@ -27,6 +28,7 @@ from shortlist_core.request.columns import ColumnOrder, NamedRow
 from shortlist_core.request.options import whole_number
 from shortlist_core.system.extras import needs_extra
 from shortlist_core.system.progress import silenced, warn
+from shortlist_core.values.numbers import label_name
 
 if TYPE_CHECKING:
     from shortlist_trainer.update import Updated
@@ -53,6 +55,8 @@ def update(
     labels: Any = None,
     *,
     catalog: Any = None,
+    catalog_id_column: str | None = None,
+    catalog_text_column: str | list[str] | None = None,
     rename: Mapping[str, str] | None = None,
     retire: Iterable[str] | None = None,
     retire_missing: bool = False,
@@ -83,20 +87,22 @@ def update(
         Path(out or model),
     )
     Manifest.read(Path(model))
+    check_model_destination(folder, (data, labels, catalog))
     with needs_extra("cpu", "Updating"), silenced(quiet), staged_model(folder) as stage:
         files = ModelFiles(Path(model))  # under the lock, so that no other update is lost
         old = Catalog.load(files, texts=True)
         renamed = _restoring(old.renaming(_renames(old, rename or {})), restore)
-        listed = (
-            None if catalog is None else renamed.in_present_names(read_catalog(catalog, encoding, renamed))
-        )
+        listed = None
+        if catalog is not None:
+            listed = read_catalog(catalog, encoding, renamed, catalog_id_column, catalog_text_column)
+            listed = renamed.in_present_names(listed)
         new = renamed if listed is None else _with_listed(renamed, listed, _is_trainable(files))
         examples = no_examples(files.manifest.input)
         if data is not None:
             columns = Columns(input_column, label_column, weight=weight_column, model=files.description())
             examples = _examples(files, read_examples(data, labels, columns, encoding))
             warn_of_near_misses(examples.source, examples.catalog.names, new.ids)
-            new = _with_examples(new, examples)
+            new = new.with_labels_of(examples.catalog, examples.label_names)
         examples = examples.in_catalog(new)
         missing = [] if listed is None else _missing(new, listed, examples)
         new = _retiring(new, [*_names("retire", retire), *missing * retire_missing], examples)
@@ -174,21 +180,15 @@ def _check_not_served(folder: Path) -> None:
 def _names(option: str, names: Iterable[str] | None) -> list[str]:
     if isinstance(names, str):
         raise InputError(f"{option} is a list of labels, not {names!r:.60}")
-    return list(names or ())
+    return [label_name(name) or name for name in (() if names is None else names)]
 
 
 def _restoring(catalog: Catalog, restore: Iterable[str] | None) -> Catalog:
     for name in (names := _names("restore", restore)):
         if name not in catalog.retired:
             raise InputError(f"cannot restore {name!r:.80}: it is not a retired label of this model")
-    return catalog.listing(Catalog(tuple(names))) if names else catalog
-
-
-def _with_examples(catalog: Catalog, examples: Examples) -> Catalog:
-    """A retired item that stands only within histories is no example of itself."""
-    extended = catalog.with_labels_of(examples.catalog)
-    shown = extended.names_of(extended.ids_of(examples.catalog.names)[np.unique(examples.targets.ids)])
-    return extended.retiring(catalog.retired.difference(shown))
+    former = {old: new for old, new in catalog.former.items() if old not in names}
+    return replace(catalog, retired=catalog.retired.difference(names), former=former)
 
 
 def _missing(catalog: Catalog, listed: Catalog, examples: Examples) -> list[str]:
@@ -226,10 +226,7 @@ def _with_listed(catalog: Catalog, listed: Catalog, learns_texts: bool) -> Catal
         warn(
             f"the catalog lists retired labels, which examples or --restore bring back: {some_of(quoted(retired))}"
         )
-    extended = catalog.listing(listed).retiring(retired)
-    return replace(
-        extended, former={**extended.former, **{k: v for k, v in catalog.former.items() if k in retired}}
-    )
+    return catalog.listing(listed)
 
 
 def _examples(files: ModelFiles, examples: Examples) -> Examples:

@@ -16,7 +16,7 @@ ARGUMENTS = {
     "group_column time_column label_separator multi_label weight_column weights user_column column_types "
     "catalog catalog_id_column catalog_text_column from_model audit settings",
     "update": "model data labels catalog rename retire out input_column label_column weight_column "
-    "encoding threads quiet",
+    "encoding threads quiet catalog_id_column catalog_text_column retire_missing restore",
     "UpdateResult": "folder added retired renamed before after",
     "Ranker.embed": "inputs",
     "Ranker.nearest_labels": "label k",
@@ -48,7 +48,7 @@ FLAGS = {
     "split group-column time-column label-separator multi-label weight-column user-column column-type "
     "catalog catalog-id-column catalog-text-column from audit cascade label-names no-label-names",
     "update": "catalog rename retire retire-file out labels input-column label-column weight-column "
-    "encoding threads quiet",
+    "encoding threads quiet catalog-id-column catalog-text-column retire-missing restore",
     "export": "precision quiet",
     "predict": "input output k epsilon min-score coverage allow allow-file deny deny-file json "
     "input-column engine device threads encoding repeats where ignore-unknown min-familiarity",

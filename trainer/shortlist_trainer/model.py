@@ -146,6 +146,11 @@ class TrainedHead:
             Holdout.load(files.read(name), manifest.input) if name in manifest.files else None
             for name in (schema.HOLDOUT, schema.CALIBRATION)
         )
+        export = manifest.export
+        known = {
+            "validation": {export.precision: export.validation},
+            "flat_temperature": export.flat_temperature,
+        }
         return TrainedHead(
             input=manifest.input,
             head=head.eval(),
@@ -153,7 +158,7 @@ class TrainedHead:
             holdout=holdout,
             calibration=calibration,
             memory=Memory.load(files.read(schema.MEMORY)) if schema.MEMORY in manifest.files else None,
-            measured=files.json(schema.RANGES) or {},
+            measured=files.json(schema.MEASUREMENTS) or known,
             record=manifest.training,
             training_keys=keys,
             counts=counts,
@@ -189,6 +194,7 @@ class TrainedModel(TrainedHead):
             user_column=columns.user,
             time_column=columns.user and columns.time,
             weight_column=columns.weight,
+            spellings=dict(columns.spellings) or None,
             total_weight=float(train.targets.weights.sum(dtype=np.float64)),
             feature_names=list(columns.features) if columns.features and encoder.input == "vector" else None,
             majority_share=commonest / max(1, len(split.valid)),

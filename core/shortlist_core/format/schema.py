@@ -35,7 +35,7 @@ FAMILIARITY_WEIGHTS = f"{TRAINING_FOLDER}/familiarity.safetensors"
 LABEL_TEXTS = f"{TRAINING_FOLDER}/texts.json"
 TRAINING_KEYS = f"{TRAINING_FOLDER}/keys.npy"
 MEMORY = f"{TRAINING_FOLDER}/memory.npz"
-RANGES = f"{TRAINING_FOLDER}/ranges.npz"
+MEASUREMENTS = f"{TRAINING_FOLDER}/measurements.json"
 HOLDOUT = f"{TRAINING_FOLDER}/holdout.safetensors"
 CALIBRATION = f"{TRAINING_FOLDER}/calibration.safetensors"
 """These two hold real rows. Only formats 1 and 2 have them."""
@@ -245,7 +245,7 @@ class TrainingRecord:
     majority_share: float = ABSENT
     """Of the validation rows, the share that have the commonest training label."""
     no_holdout: bool = ABSENT
-    """The model trained on the rows in `training/`. Its figures are by leave-one-out, or there are none."""
+    """The model trained on all its rows. Its figures are by leave-one-out, or there are none."""
     cascade: list[Figures] | None = None
     """Accuracy on the validation rows as more of them are `escalated`. The gate's own point comes first."""
 

@@ -14,6 +14,8 @@ def update(
     model: Model,
     data: Annotated[Path | None, Argument(help="Examples or events, as for train.")] = None,
     catalog: Catalog = None,
+    catalog_id_column: arguments.CatalogIdColumn = None,
+    catalog_text_column: arguments.CatalogTextColumn = None,
     rename: Annotated[
         list[str] | None, Option(help="A name that is taken merges the two.", metavar="OLD=NEW")
     ] = None,

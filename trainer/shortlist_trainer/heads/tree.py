@@ -126,8 +126,8 @@ class TreeHead(Head):
                 for name in (f"routers.{level - 1}.{part}" for part in ("weight", "bias")):
                     state[name] = state[name][kept]
         head = type(self)(replace(self.settings(), label_count=len(weights), level_sizes=Tree(counts).sizes))
-        head.load_state_dict(state | {"child_counts": torch.from_numpy(np.concatenate(counts))})
         head.trunk = self.trunk
+        head.load_state_dict(state | {"child_counts": torch.from_numpy(np.concatenate(counts))})
         return head.eval().requires_grad_(False)
 
     @cached_property

@@ -53,7 +53,9 @@ def label_features(catalog: Catalog) -> csr_array:
     for name, (kind, values) in catalog.attributes.items():
         known = [value for value in values if value is not None]
         edges = (
-            np.quantile(known, np.linspace(0, 1, NUMBER_BUCKETS + 1)) if kind == "number" and known else []
+            np.quantile(known, np.linspace(0, 1, NUMBER_BUCKETS + 1))
+            if kind in ("number", "date") and known
+            else []
         )
         for bag, value in zip(bags, values, strict=True):
             if value is not None:

@@ -69,7 +69,7 @@ class Checkpoints:
             return state
         path, tensors = self._path(name), storable(state)
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)  # it holds the rows' features
             with staged(path) as new:
                 safetensors.torch.save_file(tensors | {_CHECKSUM: torch.tensor(_checksum(tensors))}, new)
         except (OSError, SafetensorError) as error:
