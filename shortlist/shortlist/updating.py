@@ -124,9 +124,7 @@ def update(
             )
         print(*map(printable, lines or ["Nothing changes"]), sep="\n")
     if unproven := _too_few_rows(new, changes, examples):
-        warn(
-            f"coverage is not assured for new labels until they have two examples: {some_of(quoted(unproven))}"
-        )
+        warn(f"coverage is not assured for labels with under two examples: {some_of(quoted(unproven))}")
     if updated and not updated.step:
         warn("the new rows would make the model worse, so its weights stay; check the rows' labels")
     before, after = (updated.before, updated.after) if updated else ({}, {})
@@ -223,9 +221,8 @@ def _with_listed(catalog: Catalog, listed: Catalog, learns_texts: bool) -> Catal
         listed = replace(listed, texts={})
     warn_of_near_misses("the catalog", listed.names, catalog.ids)
     if retired := [name for name in listed.names if name in catalog.retired]:
-        warn(
-            f"the catalog lists retired labels, which examples or --restore bring back: {some_of(quoted(retired))}"
-        )
+        shown = some_of(quoted(retired))
+        warn(f"the catalog lists retired labels, which stay so without --restore: {shown}")
     return catalog.listing(listed)
 
 

@@ -85,4 +85,5 @@ def test_it_takes_an_update_and_no_id_moves(release, recorded, name, tmp_path):
 
     new = shortlist.Ranker.load(folder, threads=1)
     assert new.labels == ("first", *old.labels[1:], "new")
+    assert not [*folder.glob("training/holdout*"), *folder.glob("training/calibration*")]
     assert "new" in new.rank(examples[0], k).labels and 1 not in new.rank(examples[0], k=1000).ids

@@ -120,7 +120,7 @@ def test_a_published_version_keeps_the_meaning_of_its_labels(tree_model, tmp_pat
     version = publish(tree_model, tmp_path / "repository", "m").folder
     first = (labels := Ranker.load(version).labels)[0]
 
-    with pytest.raises(InputError, match="version 1 of a repository.*--out"):
+    with pytest.raises(InputError, match=r"version 1 of a repository.*--out"):
         shortlist.update(version, rename={first: "other"})
     shortlist.update(version, catalog={"id": [first], "text": ["other words"], "price": [3]})
 

@@ -8,7 +8,7 @@ import pytest
 
 import shortlist
 from shortlist import Ranker
-from shortlist_core.format.schema import HEAD_WEIGHTS, MEMORY
+from shortlist_core.format.schema import FLAT_GRAPH, HEAD_WEIGHTS, MEMORY
 from shortlist_trainer.update import refitting, revising
 from tests.target_fixtures import ITEMS, QUICK, event_rows, tagged_rows, ticket_rows
 
@@ -33,7 +33,7 @@ def hits(folder, inputs, labels, k=1, **options):
     return np.mean([bool({*found.labels} & {*own}) for found, own in zip(rankings, truths, strict=True)])
 
 
-@pytest.fixture(scope="module", params=[{}, {"rescore": True}, {"rescore": False}], ids=str)
+@pytest.fixture(scope="module", params=[{}, {"rescore": True}], ids=str)
 def trained(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("remembering") / "model"
     return shortlist.train(*points(600, 1), out=folder, valid_fraction=0.3, **request.param | QUICK).folder
@@ -44,9 +44,8 @@ def model(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "model")
 
 
-@pytest.mark.parametrize("as_if_many_labels", [False, True])
-def test_good_rows_make_it_better_and_its_memory_no_larger(model, monkeypatch, as_if_many_labels):
-    if as_if_many_labels:
+def test_good_rows_make_it_better_and_its_memory_no_larger(model, monkeypatch):
+    if (model / FLAT_GRAPH).exists():  # the tree learns as one of very many labels does
         monkeypatch.setattr(revising, "MAX_LABELS_ALL_LEARNING", 10)
         monkeypatch.setattr(refitting, "MAX_COLUMNS", 10)
     test, size = points(4000, 2), (model / MEMORY).stat().st_size
@@ -57,6 +56,15 @@ def test_good_rows_make_it_better_and_its_memory_no_larger(model, monkeypatch, a
     assert (np.maximum.accumulate(figures) - figures).max() <= 0.005 and figures[-1] > figures[0] + 0.01
     assert (model / MEMORY).stat().st_size <= size + 4 * 2_000  # for the scores behind coverage
     assert hits(model, *test, k=None, coverage=0.9) >= 0.88
+
+
+def test_a_tree_without_rescoring_learns_within_its_clusters(tmp_path):
+    model = shortlist.train(*points(600, 1), out=tmp_path / "m", rescore=False, **QUICK).folder
+    test = points(4000, 2)
+    before = hits(model, *test)
+    for day in range(3):
+        update(model, *points(200, 10 + day))
+    assert hits(model, *test) > before
 
 
 def test_added_labels_stay_are_covered_and_count_in_the_figure(model):

@@ -108,7 +108,7 @@ def _rows(model: TrainedHead, examples: Examples, values_of: Values) -> tuple[Ro
 def _scored_before(
     model: TrainedHead, revision: Revision[Any], examples: Examples, rows: Rows, excluded: Tensor | None
 ) -> tuple[Figures, np.ndarray, np.ndarray]:
-    """The old model's figures and true scores, on new inputs whose labels it has; then those of added labels."""
+    """The old model's figures and true scores on new inputs of its labels; then those of added labels."""
     truth, positions = rows.truth, np.full(len(revision.catalog), -1)
     positions[model.ids] = np.arange(len(model.ids))
     fair = (np.bincount(truth.owners, positions[truth.ids] < 0, len(truth)) == 0) & (truth.weights > 0)

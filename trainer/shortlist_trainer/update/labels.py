@@ -15,7 +15,7 @@ from shortlist_trainer.memory import Rows
 
 MAX_GROWTH = 2
 """No group of a tree grows past this many times the largest."""
-ROUTER_STEPS, ROUTER_ROWS, ROUTER_RATE = 200, 256, 2e-3
+ROUTER_STEPS, ROUTER_ROWS, ROUTER_RATE = 300, 256, 5e-3
 
 
 class Labels(NamedTuple):

@@ -82,7 +82,7 @@ class Revision(Generic[M]):
         return Revised(head, ids, replace(memory, added=self._is_added | memory.added), step, *figures)
 
     def cross_validated(self, step: float, examples: int) -> np.ndarray:
-        """The true scores of the added labels among the first `examples` rows, each half by the other's fit."""
+        """The added labels' true scores in the first `examples` rows, each half by the other's fit."""
         truth, scores = self.rows.truth, [np.zeros(0, np.float32)]
         entries = np.flatnonzero(self._is_added[truth.ids] & (truth.owners < examples))
         entries = entries[np.argsort(truth.ids[entries], kind="stable")]
