@@ -33,7 +33,7 @@ test-gpu:
 	.venv-gpu/bin/pytest -m gpu --require-gpu
 
 # Between them, these tests use every dependency.
-OLDEST_TESTS := tests/core/data tests/trainer/encoders tests/export \
+OLDEST_TESTS := tests/core/data tests/trainer/towers tests/export \
 	tests/shortlist/test_cli.py tests/shortlist/test_estimator.py tests/shortlist/test_evaluate.py \
 	tests/client/test_answers.py tests/serving/supervisor/test_security.py
 test-oldest: .venv-oldest/constraints.txt

@@ -14,8 +14,8 @@ from hypothesis import settings
 
 import shortlist
 from shortlist.demo import phrases_by_category
-from shortlist_trainer.encoders.defaults import DEFAULT_TEXT_ENCODER
 from shortlist_trainer.model import TrainedModel
+from shortlist_trainer.towers.defaults import DEFAULT_TEXT_ENCODER
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

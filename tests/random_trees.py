@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from shortlist_trainer.heads import FlatHead, TreeHead
 from shortlist_trainer.heads.sets import SetHead, SetTreeHead
-from shortlist_trainer.trees.shape import Tree
+from shortlist_trainer.heads.shape import Tree
 
 WIDTH = 6
 

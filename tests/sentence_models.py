@@ -6,8 +6,8 @@ import random
 import torch
 
 from shortlist_core.data.examples import read_examples
-from shortlist_trainer.config import TrainConfig
-from shortlist_trainer.encoders import create_encoder
+from shortlist_trainer.runs.config import TrainConfig
+from shortlist_trainer.towers import create_encoder
 from tests.model_fixtures import save_small_bert
 
 WORDS = ["query", ":", "red", "green", "blue", "cat", "dog", "bird", "runs", "sleeps"]

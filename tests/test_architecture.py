@@ -22,8 +22,8 @@ from shortlist_core.inputs.vectors import VectorPreprocessor
 from shortlist_serving.repository.model_config import config_for
 from shortlist_trainer.heads import FlatHead
 from shortlist_trainer.heads.base import Grown
-from shortlist_trainer.heads.kinds import HEADS, HeadKind
 from shortlist_trainer.model import TrainedModel
+from shortlist_trainer.trees.kinds import HEADS, HeadKind
 from tests.model_fixtures import write_csv
 
 PACKAGES = [f"shortlist{part}" for part in ("", "_core", "_trainer", "_export", "_serving", "_client")]

@@ -10,11 +10,11 @@ import torch
 
 from benchmarks.harness.models import WORK, code_print, sample
 from shortlist_core.data.examples import Examples, read_examples
-from shortlist_trainer.config import TrainConfig
-from shortlist_trainer.dataset import Prepared
-from shortlist_trainer.encoders import create_encoder
-from shortlist_trainer.encoders.defaults import DEFAULT_IMAGE_ENCODER, DEFAULT_TEXT_ENCODER
+from shortlist_trainer.dataset.split import Prepared
 from shortlist_trainer.heads.base import Labelled
+from shortlist_trainer.runs.config import TrainConfig
+from shortlist_trainer.towers import create_encoder
+from shortlist_trainer.towers.defaults import DEFAULT_IMAGE_ENCODER, DEFAULT_TEXT_ENCODER
 
 ENCODERS = {
     "text": TrainConfig(DEFAULT_TEXT_ENCODER, max_tokens=128),

@@ -13,8 +13,8 @@ import shortlist
 from shortlist_core.data.catalog import Catalog
 from shortlist_core.data.label_sets import LabelSets
 from shortlist_trainer.heads import FlatHead, TreeHead
+from shortlist_trainer.heads.shape import Tree
 from shortlist_trainer.model import Holdout, TrainedModel
-from shortlist_trainer.trees.shape import Tree
 
 WIDTH, GROUP = 128, 100
 EPSILON = 1e-3

@@ -17,10 +17,10 @@ from shortlist_core.data.catalog import for_training
 from shortlist_core.data.catalog_files import read_catalog
 from shortlist_core.data.examples import read_examples
 from shortlist_core.request.batch import Query, query_feeds
-from shortlist_trainer.config import TrainConfig
-from shortlist_trainer.dataset import split_examples
+from shortlist_trainer.dataset.split import split_examples
 from shortlist_trainer.heads import TreeHead
 from shortlist_trainer.model import TrainedModel
+from shortlist_trainer.runs.config import TrainConfig
 
 K = 5
 TIMED_SCORES = 50_000_000

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from shortlist_trainer.tklr.losses import NOTHING, Loss, Targets
+from shortlist_trainer.heads.losses import NOTHING, Loss, Targets
 
 Setting = Mapping[str, Any]
 FOCUS = 2

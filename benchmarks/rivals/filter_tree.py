@@ -14,7 +14,7 @@ from shortlist_core.format.compiled import Layer
 from shortlist_core.runtime.compiled.intrinsics import as_operand
 from shortlist_core.runtime.compiled.kernels import log_softmax, score_rows
 from shortlist_core.system.jit import bound, compiled
-from shortlist_trainer.trees.shape import Tree
+from shortlist_trainer.heads.shape import Tree
 
 BIAS_INPUT = 0.25
 """The constant input that the biases multiply."""

@@ -19,7 +19,7 @@ from shortlist_core.runtime.ranker import Ranker
 from shortlist_core.system.cpus import usable_cpus
 from shortlist_export.probes import probes
 from shortlist_trainer.heads import Head
-from shortlist_trainer.heads.shrinking import accuracy_lost
+from shortlist_trainer.heads.allowance import accuracy_lost
 from shortlist_trainer.heads.trunks import JoinedTrunk
 from shortlist_trainer.model import TrainedModel
 

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from shortlist_core.format.schema import Field, Preprocessing
-from shortlist_trainer.labels.likeness import text_of
+from shortlist_trainer.dataset.likeness import text_of
 from shortlist_trainer.model import TrainedHead
 
 COUNT = 96

@@ -21,7 +21,7 @@ from shortlist_core.system.extras import needs_extra
 from shortlist_core.system.progress import note, silenced, warn
 
 if TYPE_CHECKING:
-    from shortlist_trainer.config import TrainConfig
+    from shortlist_trainer.runs.config import TrainConfig
     from shortlist_trainer.runs.processes import Processes
 
 PathLike = str | os.PathLike[str]
@@ -124,7 +124,7 @@ def train(
         valid_examples = None if valid is None else read_examples(valid_data, valid_labels, columns, encoding)
 
         from shortlist_export.exporter import checked_precision
-        from shortlist_trainer.config import TrainConfig
+        from shortlist_trainer.runs.config import TrainConfig
         from shortlist_trainer.runs.processes import joined
 
         known = [field.name for field in fields(TrainConfig)]

@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from scipy.special import entr
 
 from benchmarks.rivals import baseline_losses as losses
-from shortlist_trainer.tklr.losses import Targets, cross_entropy
+from shortlist_trainer.heads.losses import Targets, cross_entropy
 
 LABELS = 8
 COUNTS = torch.tensor([1, 2, 3, 5, 10, 40, 300, 5000])

@@ -14,8 +14,8 @@ from benchmarks.rivals.baseline_losses import BASELINES
 from benchmarks.suites.losses import comparison, trials
 from benchmarks.suites.losses.sweep import sweep_plot
 from benchmarks.suites.losses.trials import Trial, merit
-from shortlist_trainer.config import TrainConfig
 from shortlist_trainer.heads.base import Labelled
+from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.devices import torch_settings
 from shortlist_trainer.tklr.stages import MIN_LINEAR, Stages
 

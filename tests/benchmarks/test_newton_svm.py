@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 
 from benchmarks.rivals.baseline_losses import top_k_hinge
 from benchmarks.suites.losses.newton_svm import project, solve
-from shortlist_trainer.tklr.losses import Targets
+from shortlist_trainer.heads.losses import Targets
 
 
 @pytest.mark.parametrize("k", [1, 3, 7])

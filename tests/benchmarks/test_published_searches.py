@@ -5,7 +5,7 @@ from scipy.special import log_softmax
 from benchmarks.rivals.filter_tree import FilterTree
 from benchmarks.rivals.published_searches import beam, epsilon_approximate, greedy, uniform_cost
 from shortlist_core.format.compiled import Layer, SearchTree
-from shortlist_trainer.trees.shape import Tree
+from shortlist_trainer.heads.shape import Tree
 
 DIMENSION = 6
 

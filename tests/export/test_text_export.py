@@ -17,8 +17,8 @@ from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.format.manifest import Manifest
 from shortlist_export.exporter import write_model
 from shortlist_export.parity import ParityCheck, ParityError
-from shortlist_trainer.encoders.defaults import DEFAULT_TEXT_ENCODER
 from shortlist_trainer.model import Holdout, TrainedModel
+from shortlist_trainer.towers.defaults import DEFAULT_TEXT_ENCODER
 from tests.model_fixtures import with_its_rows
 
 

@@ -9,7 +9,7 @@ import typer.main
 import shortlist
 from shortlist.cli import app
 from shortlist_core import wire
-from shortlist_trainer.config import TrainConfig
+from shortlist_trainer.runs.config import TrainConfig
 
 ARGUMENTS = {
     "train": "data labels out valid input_column label_column precision quiet encoding "

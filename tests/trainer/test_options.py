@@ -9,8 +9,8 @@ import pytest
 import shortlist
 from shortlist import InputError
 from shortlist_core.data.examples import read_examples
-from shortlist_trainer.config import TrainConfig
 from shortlist_trainer.pipeline import fit
+from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.devices import torch_settings
 from shortlist_trainer.runs.run import Run
 from tests.model_fixtures import write_csv
@@ -58,7 +58,7 @@ def outcome(examples, settings):
 def case(request, image_pairs, tmp_path, monkeypatch):
     """An encoder, and 48 rows for it of which some repeat."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("shortlist_trainer.encoders.ngram_objectives.MIN_STEPS", 2)
+    monkeypatch.setattr("shortlist_trainer.towers.bags.objectives.MIN_STEPS", 2)
     write_csv(tmp_path / "groups.csv", [(word, word < "d") for word in WORDS], ("label", "group"))
     texts, labels = sentences(36, 0)
     inputs = {

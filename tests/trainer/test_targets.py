@@ -12,12 +12,12 @@ from shortlist_core.data.examples import read_examples
 from shortlist_core.evaluation.outcomes import score_rankings
 from shortlist_core.format.manifest import Manifest
 from shortlist_core.limits import MAX_FIELDS, MAX_HISTORY_ITEMS
-from shortlist_trainer.config import TrainConfig
-from shortlist_trainer.dataset import split_examples
-from shortlist_trainer.encoders.base import Tower
+from shortlist_trainer.dataset.split import split_examples
 from shortlist_trainer.pipeline import fit
+from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.devices import torch_settings
 from shortlist_trainer.runs.run import Run
+from shortlist_trainer.towers.base import Tower
 from tests.model_fixtures import save_small_bert
 from tests.target_fixtures import FIELDS, FILLERS, ITEMS, QUICK, TOPICS, event_rows, tagged_rows, ticket_rows
 
@@ -57,7 +57,7 @@ def test_coverage_is_the_share_of_the_true_labels(tags_model):
 
 @pytest.mark.parametrize("settings", [{}, {"loss": "tklr", "m": 1}, {"rescore": False}], ids=str)
 def test_many_tags_are_learned_with_sampled_negatives(settings, monkeypatch):
-    monkeypatch.setattr("shortlist_trainer.encoders.ngram.MAX_MARGIN_LABELS", 50)
+    monkeypatch.setattr("shortlist_trainer.towers.bags.ngram.MAX_MARGIN_LABELS", 50)
     monkeypatch.setattr("shortlist_trainer.tklr.stages.MAX_DENSE_LABELS", 50)
     rows = tagged_rows(1500, 0, [f"{first}{second}" for first in TOPICS for second in TOPICS[:8]])
     model = fitted(rows, encoder="ngram", head="tree", epochs=40, **settings)
@@ -224,7 +224,7 @@ def test_repeats_are_refused_where_they_mean_nothing(tags_model):
     "option", [{"epochs": 3}, {"batch_size": 50}, {"learning_rate": 0.01}, {"seed": 1}], ids=str
 )
 def test_a_tower_that_trains_its_head_takes_the_runs_options(option, monkeypatch):
-    monkeypatch.setattr("shortlist_trainer.encoders.ngram.MAX_MARGIN_LABELS", 5)
+    monkeypatch.setattr("shortlist_trainer.towers.bags.ngram.MAX_MARGIN_LABELS", 5)
     for data, columns in (
         (event_rows(40, 0), Columns(None, "item", time="day", user="user")),
         (tagged_rows(90, 0), None),

@@ -9,16 +9,16 @@ import torch
 import shortlist
 from shortlist import DataError
 from shortlist_core.data.examples import read_examples
-from shortlist_trainer.config import TrainConfig
-from shortlist_trainer.encoders import create_encoder
 from shortlist_trainer.finetuning import batches, learner
 from shortlist_trainer.finetuning.recipes import Recipe
 from shortlist_trainer.heads import FlatHead
+from shortlist_trainer.heads.losses import LOSSES, Targets
 from shortlist_trainer.runs.checkpoints import Checkpoints
+from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.processes import Processes, joined
 from shortlist_trainer.runs.run import Run
-from shortlist_trainer.tklr.losses import LOSSES, Targets
 from shortlist_trainer.tklr.stages import Stages
+from shortlist_trainer.towers import create_encoder
 from tests.trainer.word_order import assert_same, fitted, one_epoch_schedule, sentences
 
 

@@ -5,8 +5,8 @@ import random
 import torch
 
 from shortlist_core.data.examples import read_examples
-from shortlist_trainer.config import TrainConfig
 from shortlist_trainer.pipeline import fit
+from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.devices import torch_settings
 from shortlist_trainer.runs.run import Run
 from shortlist_trainer.tklr.stages import Stages

@@ -12,23 +12,23 @@ from shortlist_core.data.field_types import with_fields
 from shortlist_core.format.schema import Figures
 from shortlist_trainer.confidence.cascade import cascade
 from shortlist_trainer.confidence.familiarity import ENOUGH_ROWS, Familiarity, measured
-from shortlist_trainer.config import TrainConfig
-from shortlist_trainer.dataset import Prepared, Split, split_examples
-from shortlist_trainer.encoders import create_encoder
-from shortlist_trainer.encoders.base import Encoder
+from shortlist_trainer.dataset.label_texts import with_label_texts
+from shortlist_trainer.dataset.split import Prepared, Split, split_examples
 from shortlist_trainer.finetuning.recipes import with_preset
 from shortlist_trainer.finetuning.tuner import FineTuner
 from shortlist_trainer.heads import FlatHead
-from shortlist_trainer.heads.kinds import chosen_head
-from shortlist_trainer.labels.closed_form import fit_closed_form, suits_closed_form
-from shortlist_trainer.labels.placing import place_by_likeness, turn_toward_texts
-from shortlist_trainer.labels.texts import with_label_texts
 from shortlist_trainer.model import TrainedModel
+from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.devices import placed
 from shortlist_trainer.runs.joined import JoinedStages
 from shortlist_trainer.runs.run import Run, for_the_leader
 from shortlist_trainer.runs.stages import CheckpointedStages, embed
+from shortlist_trainer.towers import create_encoder
+from shortlist_trainer.towers.base import Encoder
+from shortlist_trainer.towers.closed_form import fit_closed_form, suits_closed_form
+from shortlist_trainer.towers.unseen_labels import place_by_likeness, turn_toward_texts
 from shortlist_trainer.trees.building import read_taxonomy
+from shortlist_trainer.trees.kinds import chosen_head
 
 
 @for_the_leader

@@ -10,7 +10,7 @@ from benchmarks.harness.environments import python_of
 from benchmarks.harness.models import WORK, frame, run_measured, top1_and_top5, trained_on
 from benchmarks.harness.publishing import pair, publish_table
 from benchmarks.rivals.worker import Worker
-from shortlist_trainer.encoders.defaults import DEFAULT_TEXT_ENCODER
+from shortlist_trainer.towers.defaults import DEFAULT_TEXT_ENCODER
 
 SETS = ("banking77", "icd10cm_terms")
 SHOTS, DRAWS = (1, 5), 3

@@ -13,7 +13,7 @@ from shortlist import Ranker
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.schema import FAMILIAR_GRAPHS
 from shortlist_core.runtime.ranker import _Settings
-from shortlist_trainer.encoders.defaults import DEFAULT_TEXT_ENCODER
+from shortlist_trainer.towers.defaults import DEFAULT_TEXT_ENCODER
 
 NAME = "banking77"
 MODELS = {

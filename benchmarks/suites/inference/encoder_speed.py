@@ -22,7 +22,7 @@ from shortlist_export.encoder.tracing import IR_VERSION, OPSET
 from shortlist_export.graph.builder import FLOAT, Builder
 from shortlist_export.graph.files import session_of
 from shortlist_export.precision.int8 import ZERO
-from shortlist_trainer.encoders.defaults import DEFAULT_TEXT_ENCODER
+from shortlist_trainer.towers.defaults import DEFAULT_TEXT_ENCODER
 
 TEXTS = 256
 TIMED_TEXTS = {1: 128, 32: 256}

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from shortlist_trainer.heads import FlatHead
+from shortlist_trainer.heads.losses import Loss, Targets
 from shortlist_trainer.heads.trunks import Trunk
-from shortlist_trainer.tklr.losses import Loss, Targets
 
 WIDTH, LAYERS, HEADS, IMAGE_TOKENS = 64, 3, 4, 4
 MOST_KNOWN = 0.75

@@ -13,13 +13,13 @@ from torch.nn import functional
 from benchmarks.datasets.features import ENCODERS, kept
 from shortlist_core.data.examples import Examples
 from shortlist_core.inputs.ngrams import NgramPreprocessor
-from shortlist_trainer.encoders import create_encoder
-from shortlist_trainer.encoders.ngram import NgramTower
+from shortlist_trainer.dataset.likeness import name_as_text
 from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.fitting import seed_stage
-from shortlist_trainer.labels.likeness import name_as_text
 from shortlist_trainer.tklr.relabelling import LINEAR_POWER
 from shortlist_trainer.tklr.stages import MIN_LINEAR, Stages
+from shortlist_trainer.towers import create_encoder
+from shortlist_trainer.towers.bags.ngram import NgramTower
 
 SOFTER = 2.0
 """A temperature."""

@@ -20,12 +20,12 @@ from benchmarks.suites.losses.teachers import TEACHERS, Teachers
 from shortlist_core.data.examples import Examples, read_examples
 from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.evaluation.metrics import row_scores, true_ranks
-from shortlist_trainer.config import TrainConfig
-from shortlist_trainer.dataset import default_holdout, split_rows
+from shortlist_trainer.dataset.split import default_holdout, split_rows
 from shortlist_trainer.heads import FlatHead
 from shortlist_trainer.heads.base import Labelled
+from shortlist_trainer.heads.losses import LOSSES, Loss, Targets
 from shortlist_trainer.heads.trunks import LENGTH, Trunk
-from shortlist_trainer.tklr.losses import LOSSES, Loss, Targets
+from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.tklr.relabelling import pseudo_labels
 from shortlist_trainer.tklr.stages import BASE_CLASSIFIERS, Stages
 

@@ -10,7 +10,7 @@ import typer
 
 from benchmarks.harness.models import CACHED, ROOT, WORK, frame, top1_and_top5, trained_on
 from benchmarks.harness.publishing import pair, publish_table
-from shortlist_trainer.encoders.defaults import DEFAULT_TEXT_ENCODER
+from shortlist_trainer.towers.defaults import DEFAULT_TEXT_ENCODER
 
 NAME, RELEASE = "banking77", "6939b15"
 PACKAGES = ("shortlist", "core", "trainer", "export", "serving", "client")

@@ -19,8 +19,8 @@ from benchmarks.harness.publishing import percent, publish_table
 from shortlist import Ranker
 from shortlist_core.data.examples import Examples
 from shortlist_core.evaluation.outcomes import score_rankings
-from shortlist_trainer.config import TrainConfig
-from shortlist_trainer.encoders import create_encoder
+from shortlist_trainer.runs.config import TrainConfig
+from shortlist_trainer.towers import create_encoder
 
 DATA_SET, ROWS_PER_LABEL = "cifar100_subset", 10
 CANDIDATES = [

@@ -15,8 +15,8 @@ from sklearn.svm import LinearSVC
 import shortlist
 from benchmarks.harness.models import WORK, code_print, sample
 from benchmarks.harness.publishing import percent, publish_table
-from shortlist_trainer.dataset import default_holdout
-from shortlist_trainer.encoders.defaults import DEFAULT_TEXT_ENCODER
+from shortlist_trainer.dataset.split import default_holdout
+from shortlist_trainer.towers.defaults import DEFAULT_TEXT_ENCODER
 
 COSTS = (0.3, 1, 3, 10)
 TEST_ROWS = 4_000

@@ -16,7 +16,7 @@ from shortlist_export.decoder.selection import (
 from shortlist_export.decoder.tree_search import TreeGraph
 from shortlist_export.graph.builder import BOOL, FLOAT, INT64, Builder
 from shortlist_trainer.heads import Head, TreeHead
-from shortlist_trainer.tklr.losses import NOTHING
+from shortlist_trainer.heads.losses import NOTHING
 
 ANSWER_TYPES = [INT64, FLOAT, BOOL]
 MAX_FLAT_ON_GPU = 500_000

@@ -7,7 +7,7 @@ from shortlist_core.format.compiled import symmetric_int8
 from shortlist_export.graph.builder import FLOAT, Builder
 from shortlist_export.precision.int8 import MAX_WEIGHT, STEPS, ZERO, as_integers
 from shortlist_trainer.heads import TreeHead
-from shortlist_trainer.tklr.losses import NOTHING
+from shortlist_trainer.heads.losses import NOTHING
 
 MAX_PADDING = 4
 """int8 blocks are padded to the widest node. Past this factor they would outgrow the fp32 weights."""

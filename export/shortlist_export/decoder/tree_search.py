@@ -13,7 +13,7 @@ from shortlist_export.decoder.node_logits import Int8NodeLogits, NodeLogits
 from shortlist_export.decoder.selection import BLOCKED, Answer, Request, columns, widest
 from shortlist_export.graph.builder import FLOAT, INT64, Builder
 from shortlist_trainer.heads import TreeHead
-from shortlist_trainer.tklr.losses import NOTHING
+from shortlist_trainer.heads.losses import NOTHING
 
 SOMETHING = NOTHING / 2
 """Any log Q above this belongs to a real node."""

@@ -8,9 +8,9 @@ import onnx_ir as ir
 from shortlist_core.format.compiled import NgramBag
 from shortlist_core.format.schema import ESCALATED, FAMILIARITY, FEATURES
 from shortlist_export.graph.builder import BOOL, FLOAT, INT64, Builder, empty_model, typed
-from shortlist_trainer.encoders.base import Tower
 from shortlist_trainer.heads.trunks import LENGTH, JoinedTrunk, KernelTrunk, Trunk
 from shortlist_trainer.model import TrainedModel
+from shortlist_trainer.towers.base import Tower
 
 TABLE = "table"
 """The name of the embeddings, which the compiled engine reads too."""

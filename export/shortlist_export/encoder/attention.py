@@ -8,7 +8,7 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from shortlist_trainer.encoders.base import Tower
+from shortlist_trainer.towers.base import Tower
 
 IMPLEMENTATION = "shortlist_fused"
 

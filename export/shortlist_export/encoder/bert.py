@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from shortlist_export.graph.builder import FLOAT, INT64, Builder, empty_model, typed
-from shortlist_trainer.encoders.base import Tower
+from shortlist_trainer.towers.base import Tower
 
 FAMILIES = ("BertModel", "RobertaModel", "XLMRobertaModel", "CamembertModel")
 

@@ -16,7 +16,7 @@ from onnxscript.rewriter.ort_fusions.gelu import gelu_rules
 from shortlist_core.errors import ModelError
 from shortlist_export.encoder.attention import drop_idle_reshapes, fused_attention
 from shortlist_export.graph.builder import IR_VERSION, OPSET, ROWS
-from shortlist_trainer.encoders.base import Tower
+from shortlist_trainer.towers.base import Tower
 
 
 def trace_tower(tower: Tower) -> ir.Model:

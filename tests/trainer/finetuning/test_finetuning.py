@@ -11,15 +11,15 @@ from shortlist.display import training_table
 from shortlist_core.data.examples import read_examples
 from shortlist_core.evaluation.outcomes import score_rankings
 from shortlist_core.format.manifest import Manifest
-from shortlist_trainer.config import TrainConfig
-from shortlist_trainer.encoders import create_encoder
-from shortlist_trainer.encoders.vision import VisionTower
 from shortlist_trainer.finetuning import batches, learner, tuner
 from shortlist_trainer.finetuning.recipes import chosen_recipe, with_preset
 from shortlist_trainer.heads import FlatHead
+from shortlist_trainer.heads.losses import LOSSES
+from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.devices import CPU, chosen_device, torch_settings
 from shortlist_trainer.tklr import stages
-from shortlist_trainer.tklr.losses import LOSSES
+from shortlist_trainer.towers import create_encoder
+from shortlist_trainer.towers.pretrained.vision import VisionTower
 from tests.image_fixtures import save_timm_model
 from tests.trainer.word_order import SETTINGS, WORDS, assert_same, fitted, sentences
 

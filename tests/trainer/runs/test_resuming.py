@@ -13,12 +13,12 @@ from shortlist import ModelError
 from shortlist_core.data.examples import read_examples
 from shortlist_core.format.manifest import staged_model
 from shortlist_core.format.schema import ENCODER_WEIGHTS, HEAD_WEIGHTS
-from shortlist_trainer.config import TrainConfig
-from shortlist_trainer.encoders import create_encoder
 from shortlist_trainer.finetuning import learner
 from shortlist_trainer.runs.checkpoints import Checkpoints
+from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.run import Run, fingerprint
 from shortlist_trainer.tklr import stages
+from shortlist_trainer.towers import create_encoder
 from tests.image_fixtures import noise
 from tests.trainer.word_order import assert_same, fitted, sentences
 
@@ -75,7 +75,7 @@ def test_a_run_resumes_in_the_middle_of_an_epoch(
 @pytest.mark.usefixtures("quick_heads")
 @pytest.mark.parametrize("kind", ["transformer", "ngram"])
 def test_a_frozen_run_repeats_no_finished_stage(small_bert, tmp_path, monkeypatch, capsys, kind):
-    monkeypatch.setattr("shortlist_trainer.encoders.ngram_objectives.MIN_STEPS", 5)
+    monkeypatch.setattr("shortlist_trainer.towers.bags.objectives.MIN_STEPS", 5)
     monkeypatch.setattr(stages, "MAX_DENSE_LABELS", 4)
     monkeypatch.setattr(stages, "HARD_NEGATIVES", 2)
     encoder, run = small_bert if kind == "transformer" else kind, Run(checkpoints=Checkpoints(tmp_path))

@@ -10,8 +10,8 @@ from shortlist_core.format.manifest import Manifest
 from shortlist_trainer.heads import FlatHead
 from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.calibration import fit_temperature, summarised
+from shortlist_trainer.heads.losses import Targets
 from shortlist_trainer.heads.partial import chosen_outputs
-from shortlist_trainer.tklr.losses import Targets
 from shortlist_trainer.tklr.relabelling import hard_negatives
 from shortlist_trainer.trees.building import one_level_tree
 

@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 
 from shortlist import InputError
 from shortlist_core.data.label_sets import LabelSets
-from shortlist_trainer.config import TrainConfig
-from shortlist_trainer.dataset import split_rows
+from shortlist_trainer.dataset.split import split_rows
 from shortlist_trainer.heads import FlatHead
 from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.calibration import fit_temperature
 from shortlist_trainer.heads.fitting import Schedule, fit_head
-from shortlist_trainer.tklr.losses import LOSSES, Targets
+from shortlist_trainer.heads.losses import LOSSES, Targets
+from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.tklr.stages import Stages
 
 

@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shortlist import DataError, InputError
-from shortlist_trainer.config import TrainConfig
 from shortlist_trainer.heads.base import Labelled
-from shortlist_trainer.heads.kinds import chosen_head
-from shortlist_trainer.tklr.losses import LOSSES, Targets
+from shortlist_trainer.heads.losses import LOSSES, Targets
+from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.trees.building import build_tree, read_taxonomy
 from shortlist_trainer.trees.growing import tune
+from shortlist_trainer.trees.kinds import chosen_head
 from tests.model_fixtures import with_its_rows, write_csv
 from tests.random_trees import WIDTH, node_probabilities, tree_heads
 

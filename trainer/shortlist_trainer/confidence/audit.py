@@ -13,18 +13,18 @@ from shortlist_core.data.examples import Examples
 from shortlist_core.data.field_types import with_fields
 from shortlist_core.errors import InputError
 from shortlist_core.system.progress import silenced
-from shortlist_trainer.config import TrainConfig
-from shortlist_trainer.dataset import Prepared
-from shortlist_trainer.encoders import create_encoder
-from shortlist_trainer.encoders.base import Encoder
-from shortlist_trainer.encoders.ngram import MAX_MARGIN_LABELS
+from shortlist_trainer.dataset.split import Prepared
 from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.calibration import fit_temperature
+from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.devices import placed
 from shortlist_trainer.runs.processes import Processes
 from shortlist_trainer.runs.run import Run
 from shortlist_trainer.tklr.relabelling import Voter
 from shortlist_trainer.tklr.stages import MAX_DENSE_LABELS, Stages
+from shortlist_trainer.towers import create_encoder
+from shortlist_trainer.towers.bags.ngram import MAX_MARGIN_LABELS
+from shortlist_trainer.towers.base import Encoder
 
 FOLDS = 5
 MIN_SCORE = 0.5

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from shortlist_trainer.encoders.base import Encoder, Tower
 from shortlist_trainer.heads import Head
 from shortlist_trainer.heads.trunks import JoinedTrunk
+from shortlist_trainer.towers.base import Encoder, Tower
 
 PROTOTYPES = 256
 MIN_MEMBERS = 3

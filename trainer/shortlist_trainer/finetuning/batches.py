@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from shortlist_trainer.encoders.base import Encoder
 from shortlist_trainer.heads.fitting import seed_stage
 from shortlist_trainer.runs.processes import Processes
+from shortlist_trainer.towers.base import Encoder
 
 SORTED_BATCHES = 50
 """Rows are sorted by length among this many batches: little padding, and other neighbours in each epoch."""

@@ -12,16 +12,16 @@ from torch import Tensor, nn
 
 from shortlist_core.errors import InputError
 from shortlist_core.system.progress import note, progress_bar
-from shortlist_trainer.encoders.base import Encoder
 from shortlist_trainer.finetuning.batches import Batches, Pass
 from shortlist_trainer.finetuning.recipes import Recipe
 from shortlist_trainer.heads import FlatHead
 from shortlist_trainer.heads.fitting import rate_factor, weighted
+from shortlist_trainer.heads.losses import Loss, Targets
 from shortlist_trainer.runs.checkpoints import State, json_of, json_state, nested, part_of
 from shortlist_trainer.runs.devices import amp_dtype
 from shortlist_trainer.runs.processes import Processes
 from shortlist_trainer.runs.run import Run
-from shortlist_trainer.tklr.losses import Loss, Targets
+from shortlist_trainer.towers.base import Encoder
 
 MAX_GRAD_NORM = 1.0
 SECONDS_BETWEEN_CHECKPOINTS = 300

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from shortlist_trainer.config import TrainConfig
+from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.tklr.stages import BASE_CLASSIFIERS
 
 

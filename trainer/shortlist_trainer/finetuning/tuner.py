@@ -13,16 +13,16 @@ from torch import Tensor
 
 from shortlist_core.format.schema import FinetuningRecord, TrainingRecord
 from shortlist_core.system.progress import note, silenced, warn
-from shortlist_trainer.config import TrainConfig
 from shortlist_trainer.finetuning.batches import Batches
 from shortlist_trainer.finetuning.learner import Classifier, History, Learner, Verdict, run_epochs
 from shortlist_trainer.finetuning.recipes import chosen_recipe
 from shortlist_trainer.heads import FlatHead
 from shortlist_trainer.heads.base import Grown
+from shortlist_trainer.heads.losses import LOSSES, Targets
 from shortlist_trainer.runs.checkpoints import State, json_of, json_state
+from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.devices import amp_dtype, placed
 from shortlist_trainer.runs.stages import CheckpointedStages, head_state, restored_head, targets_state
-from shortlist_trainer.tklr.losses import LOSSES, Targets
 from shortlist_trainer.tklr.relabelling import Voter, vote
 from shortlist_trainer.tklr.stages import with_grown_head
 

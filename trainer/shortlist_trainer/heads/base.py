@@ -15,8 +15,8 @@ from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.evaluation.metrics import Placings, list_lengths, summarize
 from shortlist_core.format.schema import HeadSettings
 from shortlist_core.limits import MAX_K
+from shortlist_trainer.heads.losses import NOTHING, Loss, Targets
 from shortlist_trainer.heads.trunks import DROPOUT, GivenValues, Trunk, built_trunk
-from shortlist_trainer.tklr.losses import NOTHING, Loss, Targets
 
 SCORES_AT_A_TIME = 1 << 24
 """Scoring goes in slices of rows, so that nothing of size rows × labels is ever held."""

@@ -12,7 +12,7 @@ from torch import Tensor
 from shortlist_core.errors import InputError
 from shortlist_trainer.heads import Head
 from shortlist_trainer.heads.base import Labelled
-from shortlist_trainer.tklr.losses import Loss, Targets
+from shortlist_trainer.heads.losses import Loss, Targets
 
 H = TypeVar("H", bound=Head)
 

@@ -9,9 +9,9 @@ from torch.nn import functional
 
 from shortlist_trainer.heads.base import Head, without
 from shortlist_trainer.heads.calibration import fit_temperature, summarised
+from shortlist_trainer.heads.losses import NOTHING, Targets
 from shortlist_trainer.heads.partial import chosen_outputs
 from shortlist_trainer.heads.trunks import Trunk
-from shortlist_trainer.tklr.losses import NOTHING, Targets
 
 RANDOM_NEGATIVES = 256
 LOWEST_LOGIT = -100.0

@@ -12,9 +12,9 @@ from shortlist_core.data.label_sets import LabelSets
 from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.calibration import Platt, fit_platt
 from shortlist_trainer.heads.flat import FlatHead
+from shortlist_trainer.heads.losses import NOTHING, Loss, LossFunction, Targets
 from shortlist_trainer.heads.partial import chosen_outputs
 from shortlist_trainer.heads.tree import TreeHead
-from shortlist_trainer.tklr.losses import NOTHING, Loss, LossFunction, Targets
 
 CALIBRATED_LABELS = 32
 """Each row's best. The many others, which no list shows, would outvote them."""

@@ -18,10 +18,10 @@ from shortlist_core.runtime.compiled.search import link_of, search
 from shortlist_trainer.heads.base import Head
 from shortlist_trainer.heads.calibration import best_temperature, fit_temperature, summarised
 from shortlist_trainer.heads.flat import FlatHead
+from shortlist_trainer.heads.losses import NOTHING, Targets
 from shortlist_trainer.heads.partial import chosen_outputs
+from shortlist_trainer.heads.shape import Tree
 from shortlist_trainer.heads.trunks import built_trunk
-from shortlist_trainer.tklr.losses import NOTHING, Targets
-from shortlist_trainer.trees.shape import Tree
 
 ROWS_PER_TASK = 512
 FLAT_ROWS = 2_000

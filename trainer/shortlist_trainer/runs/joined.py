@@ -8,13 +8,13 @@ from typing import Any, Self
 import torch
 
 from shortlist_core.system.progress import note
-from shortlist_trainer.encoders.base import Encoder
 from shortlist_trainer.heads import FlatHead
 from shortlist_trainer.heads.base import Labelled
+from shortlist_trainer.heads.losses import LOSSES, Loss, Targets
 from shortlist_trainer.heads.trunks import JoinedTrunk
 from shortlist_trainer.runs.stages import CheckpointedStages
-from shortlist_trainer.tklr.losses import LOSSES, Loss, Targets
 from shortlist_trainer.tklr.relabelling import Voter
+from shortlist_trainer.towers.base import Encoder
 
 SHARES = (0.5, 0.35, 0.65, 0.2, 0.8)
 """The n-grams' part in the sum."""

@@ -19,14 +19,14 @@ from shortlist_core.errors import DataError
 from shortlist_core.format.atomic import temporary_folder
 from shortlist_core.inputs import KINDS
 from shortlist_core.system.progress import note
-from shortlist_trainer.config import TrainConfig
-from shortlist_trainer.dataset import Prepared
-from shortlist_trainer.encoders.base import Encoder, Mapped
+from shortlist_trainer.dataset.split import Prepared
 from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.runs.checkpoints import Checkpoints, State
+from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.devices import fastest_precision
 from shortlist_trainer.runs.embedding_cache import cached
 from shortlist_trainer.runs.processes import Processes
+from shortlist_trainer.towers.base import Encoder, Mapped
 from shortlist_trainer.trees.building import Taxonomy
 
 P = ParamSpec("P")

@@ -16,22 +16,22 @@ from shortlist_core.format.schema import HeadSettings
 from shortlist_core.inputs.ngrams import CHARACTERS_PER_WORD
 from shortlist_core.inputs.text import MAX_CHARACTERS
 from shortlist_core.system.progress import note
-from shortlist_trainer.config import TrainConfig
-from shortlist_trainer.dataset import Prepared, Split
-from shortlist_trainer.encoders.base import Encoder, Mapped, Tower, loss_weights
-from shortlist_trainer.encoders.ngram import NgramTower
+from shortlist_trainer.dataset.split import Prepared, Split
 from shortlist_trainer.heads import FlatHead, Head
+from shortlist_trainer.heads.allowance import accuracy_lost
 from shortlist_trainer.heads.base import Grown, Labelled
 from shortlist_trainer.heads.fitting import seed_stage
-from shortlist_trainer.heads.kinds import HeadKind, built_head
-from shortlist_trainer.heads.shrinking import accuracy_lost
+from shortlist_trainer.heads.losses import Loss, Targets
 from shortlist_trainer.runs.checkpoints import State, json_of, json_state, nested, part_of
+from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.devices import placed
 from shortlist_trainer.runs.run import Run, fingerprint
-from shortlist_trainer.tklr.losses import Loss, Targets
 from shortlist_trainer.tklr.relabelling import Voter
 from shortlist_trainer.tklr.stages import BASE_CLASSIFIERS, HIDDEN, Stages
+from shortlist_trainer.towers.bags.ngram import NgramTower
+from shortlist_trainer.towers.base import Encoder, Mapped, Tower, loss_weights
 from shortlist_trainer.trees.building import Taxonomy
+from shortlist_trainer.trees.kinds import HeadKind, built_head
 
 PRUNING_LOSS = 1.01
 

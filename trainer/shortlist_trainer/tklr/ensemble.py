@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from shortlist_trainer.heads import FlatHead
-from shortlist_trainer.tklr.losses import Loss, Targets
+from shortlist_trainer.heads.losses import Loss, Targets
 
 
 def bags(groups: np.ndarray, m: int, alpha: float) -> Tensor:

@@ -10,9 +10,9 @@ from torch.nn import functional
 from shortlist_core.system.progress import progress_bar
 from shortlist_trainer.heads import FlatHead, TreeHead
 from shortlist_trainer.heads.base import Labelled
+from shortlist_trainer.heads.losses import Targets
 from shortlist_trainer.heads.partial import chosen_outputs
 from shortlist_trainer.heads.tree import search_rows
-from shortlist_trainer.tklr.losses import Targets
 from shortlist_trainer.trees.building import build_tree
 
 ROWS_AT_A_TIME = 1 << 14

@@ -13,13 +13,13 @@ from torch import Tensor
 
 from shortlist_core.format.schema import TrainingRecord
 from shortlist_core.system.progress import progress_bar
-from shortlist_trainer.config import TrainConfig
 from shortlist_trainer.heads import FlatHead
 from shortlist_trainer.heads.base import Grown, Labelled
 from shortlist_trainer.heads.fitting import H, Schedule, fit_head, seed_stage
+from shortlist_trainer.heads.losses import LOSSES, Loss, Targets
 from shortlist_trainer.heads.sets import SetHead
+from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.tklr.ensemble import Together, bags
-from shortlist_trainer.tklr.losses import LOSSES, Loss, Targets
 from shortlist_trainer.tklr.relabelling import Voter, hard_negatives, vote
 from shortlist_trainer.trees.building import Taxonomy
 

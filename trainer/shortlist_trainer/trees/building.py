@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from shortlist_core.data.readers.tables import find_column, open_table
 from shortlist_core.errors import DataError
-from shortlist_trainer.trees.shape import Tree
+from shortlist_trainer.heads.shape import Tree
 
 ROUNDS = 12
 SLACK = 1.25

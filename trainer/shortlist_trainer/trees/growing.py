@@ -14,17 +14,17 @@ from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.evaluation.metrics import DEPTH
 from shortlist_core.request.options import DEFAULT_K
 from shortlist_core.system.progress import note, progress_bar
-from shortlist_trainer.config import TrainConfig
 from shortlist_trainer.heads import FlatHead, Head, TreeHead
 from shortlist_trainer.heads.base import Grown, Labelled
 from shortlist_trainer.heads.calibration import best_temperature
 from shortlist_trainer.heads.fitting import Schedule, fit_head, seed_stage
+from shortlist_trainer.heads.losses import Targets
 from shortlist_trainer.heads.sets import SetTreeHead
+from shortlist_trainer.heads.shape import Tree
 from shortlist_trainer.heads.tree import search_rows
-from shortlist_trainer.tklr.losses import Targets
+from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.tklr.stages import Stages
 from shortlist_trainer.trees.building import MAX_LABELS_UNDER_ONE_LEVEL, build_tree, one_level_tree
-from shortlist_trainer.trees.shape import Tree
 
 MAX_FLAT_LABELS = 5_000
 """Up to here, scoring every label is about as fast as searching."""

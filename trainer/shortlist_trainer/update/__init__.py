@@ -16,12 +16,12 @@ from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.schema import Figures
 from shortlist_core.request.options import DEFAULT_K
 from shortlist_core.runtime.ranker import Ranker
-from shortlist_trainer.encoders.history import EXCLUDED_ITEMS, HistoryTower
+from shortlist_trainer.dataset.label_texts import text_field, with_text_rows
 from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.fitting import seed_stage
-from shortlist_trainer.labels.texts import text_field, with_text_rows
-from shortlist_trainer.memory import Rows
 from shortlist_trainer.model import TrainedHead, TrainedModel
+from shortlist_trainer.model.memory import Rows
+from shortlist_trainer.towers.bags.history import EXCLUDED_ITEMS, HistoryTower
 from shortlist_trainer.update.promises import MAX_FRESH, for_both, refreshed, true_scores
 from shortlist_trainer.update.revising import Revision
 

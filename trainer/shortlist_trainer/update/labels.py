@@ -11,7 +11,7 @@ from torch.nn import functional
 from shortlist_trainer.heads import FlatHead, Head, TreeHead
 from shortlist_trainer.heads.base import SCORES_AT_A_TIME
 from shortlist_trainer.heads.trunks import LENGTH
-from shortlist_trainer.memory import Rows
+from shortlist_trainer.model.memory import Rows
 
 MAX_GROWTH = 2
 """No group of a tree grows past this many times the largest."""

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from shortlist_core.request.planner import Coverage
 from shortlist_trainer.heads import Head
-from shortlist_trainer.memory import Rows
+from shortlist_trainer.model.memory import Rows
 
 MIN_KEPT, MAX_FRESH = 2_000, 5_000
 ROWS_AT_A_TIME = 512

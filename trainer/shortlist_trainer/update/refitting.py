@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from shortlist_trainer.memory import Rows
-from shortlist_trainer.tklr.losses import NOTHING
+from shortlist_trainer.heads.losses import NOTHING
+from shortlist_trainer.model.memory import Rows
 from shortlist_trainer.update.labels import Labels
 
 ITERATIONS = 25

@@ -12,11 +12,11 @@ from shortlist_core.data.catalog import Catalog
 from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.format.schema import Figures
 from shortlist_core.request.options import DEFAULT_K
+from shortlist_trainer.dataset.likeness import borrowed
 from shortlist_trainer.heads import Head, TreeHead
 from shortlist_trainer.heads.base import SCORES_AT_A_TIME
-from shortlist_trainer.labels.likeness import borrowed
-from shortlist_trainer.memory import Memory, Rows
 from shortlist_trainer.model import TrainedHead
+from shortlist_trainer.model.memory import Memory, Rows
 from shortlist_trainer.update.labels import Labels, imprinted, means, parents_of, rebuilt, rerouted
 from shortlist_trainer.update.promises import true_scores
 from shortlist_trainer.update.refitting import Teacher, refitted

@@ -1,0 +1,240 @@
+"""The rows of a run: split so that held-out figures hold for new inputs, and prepared for an encoder."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from operator import itemgetter
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from shortlist_core.data.events import Histories
+from shortlist_core.data.examples import Examples, last_events, warn_of_overlap
+from shortlist_core.data.label_sets import LabelSets
+from shortlist_core.data.labels import warn_of_near_misses
+from shortlist_core.errors import DataError, InputError
+from shortlist_core.system.progress import note, warn
+from shortlist_trainer.runs.config import TrainConfig
+from shortlist_trainer.towers.base import Encoder, Mapped
+
+MAX_USERS_HELD_OUT = 25_000
+
+
+class Split(NamedTuple):
+    train: Examples
+    valid: Examples
+    calibration: Examples
+
+
+def split_examples(examples: Examples, valid: Examples | None, config: TrainConfig) -> Split:
+    """All three parts have the catalog of `examples`."""
+    if len(names := examples.catalog.names) < 2:
+        raise DataError(f"{examples.source} has only one label, {names[0]!r}; ranking needs at least two")
+    histories = isinstance(examples.inputs, Histories)  # users may well share one
+    if not histories and (examples.keys == examples.keys[0]).all():
+        raise DataError(
+            f"all rows of {examples.source} have the same input, so nothing tells the labels apart"
+        )
+    if valid is None:
+        train, held_out = (_last_events if examples.columns.user else _held_out)(examples, config)
+    else:
+        train, held_out = examples, _known(_drawn(valid, config.seed), examples)
+        if not histories:
+            warn_of_overlap(held_out, train.keys)
+    train = train if histories else _merged(train)
+    held_out = replace(
+        held_out, targets=replace(held_out.targets, weights=np.ones(len(held_out), np.float32))
+    )
+    chosen = len(held_out) - coverage_rows(len(held_out))
+    note(
+        f"{len(names):,} labels; {len(train):,} rows for training, "
+        f"{chosen:,} for validation and {len(held_out) - chosen:,} to calibrate coverage"
+    )
+    return Split(train, held_out.take(range(chosen)), held_out.take(range(chosen, len(held_out))))
+
+
+def default_holdout(rows: int) -> int:
+    """A tenth of a small set. Past 2,000 rows a figure gains little precision, so the share shrinks."""
+    return max(1, min(rows // 10, 2_000), min(rows // 25, 20_000))
+
+
+def coverage_rows(held_out: int) -> int:
+    """How many held-out rows choose nothing, so that they can calibrate the promise of coverage."""
+    return min(held_out // 2, 5_000) if held_out >= 20 else 0
+
+
+def split_rows(
+    labels: LabelSets,
+    holdout: int,
+    seed: int,
+    groups: np.ndarray | None = None,
+    times: np.ndarray | None = None,
+    described: Sequence[int] = (),
+) -> tuple[np.ndarray, np.ndarray]:
+    """Training and held-out positions, both shuffled. A label keeps a training row, unless it is `described`.
+
+    `holdout` counts groups, which are numbered from 0: random ones, or those that start at the latest times.
+    """
+    groups = np.arange(len(labels)) if groups is None else groups
+    shuffled = np.random.default_rng(seed).permutation(groups.max() + 1)
+    order = shuffled
+    if times is not None:
+        np.minimum.at(starts := np.full(len(order), np.inf), groups, times)
+        order = shuffled[np.argsort(-starts[shuffled], kind="stable")]
+    places = np.argsort(order)[groups]
+    # Each label's last group is kept, so the groups taken from the front are a plain sample.
+    np.maximum.at(last := np.zeros(labels.ids.max() + 1, int), labels.ids, places[labels.owners])
+    needed = last[np.setdiff1d(labels.ids, np.array(described, int))]
+    taken = np.delete(np.arange(len(order)), needed)[:holdout]
+    rows = np.argsort(np.argsort(shuffled)[groups], kind="stable")
+    held = np.isin(places[rows], taken)
+    return rows[~held], rows[held]
+
+
+def _held_out(examples: Examples, config: TrainConfig) -> tuple[Examples, Examples]:
+    by_input = config.split != "row"
+    if not by_input and (examples.targets.weights != 1).any():
+        raise InputError("--split row cannot divide a weighted row between the two sides; leave it out")
+    inputs = _numbered(examples.keys) if by_input else np.arange(len(examples))
+    groups = inputs if examples.groups is None else _joined(inputs, _numbered(examples.groups))
+    count, share = inputs.max() + 1, config.valid_fraction
+    share = share or default_holdout(count) / count
+    holdout = max(1, round(share * (groups.max() + 1)))
+    # A label with a text can spare its only row. Otherwise the figures would be those of the commoner labels.
+    catalog = examples.catalog
+    described = [catalog.ids[name] for name in catalog.texts] if examples.kind == "text" else []
+    holdout = min(holdout, groups.max()) if described else holdout
+    train, held = split_rows(examples.targets, holdout, config.seed, groups, examples.times, described)
+    repeats = len(examples) - len(np.unique(examples.keys))
+    if not len(held):
+        if by_input and repeats and examples.groups is None:
+            warn(
+                f"{examples.source} has one distinct input a label, so the figures say nothing of new inputs"
+            )
+            return _held_out(examples, replace(config, split="row"))
+        cause = (
+            "every label has only one example"
+            if examples.groups is None
+            else "every group is needed for a label"
+        )
+        raise DataError(
+            f"{cause}, so none can be held out for validation; "
+            "add examples, or give validation rows with --valid"
+        )
+    if repeats:
+        side = "Equal inputs stay on one side of the split" if by_input else "The figures count those too"
+        note(f"{repeats:,} of {len(examples):,} rows repeat another's input. {side}")
+    held = held[_one_each(inputs[held], examples.targets.weights[held], config.seed)]
+    return examples.take(train.tolist()), examples.take(held.tolist())
+
+
+def _one_each(inputs: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
+    """Copies of an input are one piece of evidence, so one stands for them, drawn by its weight."""
+    drawn = np.argsort(np.random.default_rng(seed).exponential(1 / weights.astype(np.float64)))
+    return np.sort(drawn[np.unique(inputs[drawn], return_index=True)[1]])
+
+
+def _drawn(valid: Examples, seed: int) -> Examples:
+    """Given validation rows in the form of held-out ones, where they are events or have weights."""
+    if valid.columns.user:
+        return valid.take(last_events(valid).tolist())
+    weights = valid.targets.weights
+    return valid if (weights == 1).all() else valid.take(_one_each(valid.keys, weights, seed).tolist())
+
+
+def _last_events(events: Examples, config: TrainConfig) -> tuple[Examples, Examples]:
+    """Users' last events are held out, since a random one would be predicted from its own future."""
+    if config.split:
+        raise InputError("--split is not for events, where each user's last one is held out")
+    assert isinstance(events.inputs, Histories)
+    last = last_events(events)
+    last = np.random.default_rng(config.seed).permutation(last[events.inputs.starts[last] < last])
+    if not len(last):
+        raise DataError(f"no user of {events.source} has two events, so there is no next item to learn")
+    held = last[
+        : max(1, round(config.valid_fraction * len(last))) if config.valid_fraction else MAX_USERS_HELD_OUT
+    ]
+    if (learned := np.count_nonzero(events.inputs.starts < events.inputs.ends) - len(held)) < len(held):
+        held = held[: max(1, (learned + len(held)) // 5)]  # short sessions would leave nothing to learn from
+    return events.take(np.delete(np.arange(len(events)), held).tolist()), events.take(held.tolist())
+
+
+def _merged(examples: Examples) -> Examples:
+    """Rows with the same input and labels as one, with the sum of their weights."""
+    targets, first = examples.targets, dict[tuple[int, bytes], int]()
+    rows = np.arange(len(examples))
+    for row in np.flatnonzero(np.bincount(examples.originals)[examples.originals] > 1).tolist():
+        labels = targets.ids[targets.offsets[row] : targets.offsets[row + 1]].tobytes()
+        rows[row] = first.setdefault((examples.originals[row], labels), row)
+    if len(kept := np.unique(rows)) == len(examples):
+        return examples
+    weights = np.bincount(rows, targets.weights)[kept].astype(np.float32)
+    merged = examples.take(kept.tolist())
+    return replace(merged, targets=replace(merged.targets, weights=weights))
+
+
+def _numbered(values: np.ndarray) -> np.ndarray:
+    """Equal values get one number, counted from 0 in the order of their first rows."""
+    _, first, numbers = np.unique(values, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[numbers]
+
+
+def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The finest groups that keep together what either numbering does."""
+    rows = len(first)
+    links = coo_array((np.ones(rows), (first, rows + second)), shape=(2 * rows, 2 * rows))
+    return _numbered(connected_components(links, directed=False)[1][first])
+
+
+def _known(valid: Examples, train: Examples) -> Examples:
+    """The validation rows whose labels can be learned, shuffled with equal inputs side by side."""
+    catalog = train.catalog
+    if valid.targets.multilabel and not train.targets.multilabel:
+        raise DataError(f"{valid.source} has lists of labels, but {train.source} has one label a row")
+    warn_of_near_misses(valid.source, valid.catalog.names, catalog.names)
+    targets = valid.targets.renumbered(np.array([catalog.ids.get(name, -1) for name in valid.catalog.names]))
+    unknown = np.flatnonzero(targets.ids < 0)
+    if len(unknown) == len(targets.ids):
+        raise DataError(f"{valid.source} shares no label with the training data")
+    if len(unknown):
+        what = (
+            "label(s) of validation rows that are"
+            if train.targets.multilabel
+            else "validation row(s) whose label is"
+        )
+        name, row = valid.catalog.names[valid.targets.ids[unknown[0]]], targets.owners[unknown[0]]
+        warn(
+            f"left out {len(unknown):,} {what} not in the training data; "
+            f"the first is {name!r} at {valid.place(row)}"
+        )
+    known = np.arange(len(valid)) if train.targets.multilabel else np.flatnonzero(targets.ids >= 0)
+    known = known[np.argsort(valid.keys[known], kind="stable")]  # hashes are as good as random
+    targets = replace(targets.only(targets.ids >= 0), multilabel=train.targets.multilabel)
+    return replace(valid, targets=targets, catalog=catalog).take(known.tolist())
+
+
+class Prepared(NamedTuple):
+    """Examples in the form that an encoder reads."""
+
+    rows: Sequence[Any]
+    truth: LabelSets
+    originals: np.ndarray
+    """For each row, the first with its input. That one alone is embedded."""
+    inputs: Sequence[Any]
+
+    @classmethod
+    def of(cls, examples: Examples, encoder: Encoder) -> Self:
+        if isinstance(
+            examples.inputs, Histories
+        ):  # prepared all at once, they would be copies of every prefix
+            rows = Mapped(encoder.prepare, examples.inputs)
+            return cls(rows, examples.targets, np.arange(len(examples)), examples.inputs)
+        distinct, places = np.unique(examples.originals, return_inverse=True)
+        own = examples.take(distinct.tolist()).each(encoder.prepare)
+        return cls(
+            [own[place] for place in places.tolist()], examples.targets, examples.originals, examples.inputs
+        )
+
+    def of_tower(self, place: int) -> Self:
+        return self._replace(rows=Mapped(itemgetter(slice(place, place + 1)), self.rows))

@@ -1,0 +1,1 @@
+"""Towers whose weights come from the hub or a folder."""
