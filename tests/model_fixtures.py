@@ -14,8 +14,10 @@ from hypothesis import settings
 
 import shortlist
 from shortlist.demo import phrases_by_category
+from shortlist_trainer.dataset.shape import plan_for
 from shortlist_trainer.model import TrainedModel
-from shortlist_trainer.towers.defaults import DEFAULT_TEXT_ENCODER
+from shortlist_trainer.plan import TEXT_ENCODER
+from shortlist_trainer.towers import create_encoder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -54,6 +56,10 @@ def _noting_held_out_rows():
         yield
 
 
+def encoder_for(options, examples):
+    return create_encoder(plan_for(examples, options), examples)
+
+
 def with_its_rows(folder):
     """The trained model as its first export got it."""
     model = TrainedModel.load(folder)
@@ -90,7 +96,7 @@ def texts(phrases):
 def text_model(pairs, tmp_path_factory):
     """The default pretrained encoder alone with a flat head, in int8."""
     folder = tmp_path_factory.mktemp("models") / "text"
-    settings = {"encoder": DEFAULT_TEXT_ENCODER, "m": 2, "precision": "int8", "label_names": False}
+    settings = {"encoder": TEXT_ENCODER, "m": 2, "precision": "int8", "label_names": False}
     shortlist.train(*zip(*pairs, strict=True), out=folder, quiet=True, **settings)
     return folder
 

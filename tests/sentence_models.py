@@ -7,8 +7,7 @@ import torch
 
 from shortlist_core.data.examples import read_examples
 from shortlist_trainer.runs.config import TrainConfig
-from shortlist_trainer.towers import create_encoder
-from tests.model_fixtures import save_small_bert
+from tests.model_fixtures import encoder_for, save_small_bert
 
 WORDS = ["query", ":", "red", "green", "blue", "cat", "dog", "bird", "runs", "sleeps"]
 TEXTS = ["cat", "Red dog runs", "blue bird sleeps : green cat runs", " ".join(WORDS * 5)]
@@ -35,9 +34,7 @@ def edit_json(path, **changes):
 
 
 def encoder_of(name, texts=TEXTS, **settings):
-    return create_encoder(
-        TrainConfig(encoder=str(name), **settings), read_examples(texts, ["a"] * len(texts))
-    )
+    return encoder_for(TrainConfig(encoder=str(name), **settings), read_examples(texts, ["a"] * len(texts)))
 
 
 def embedded(encoder, inputs=TEXTS):

@@ -94,15 +94,16 @@ class UnbiasedHead(FlatHead):
     kind = "unbiased"
 
 
-def without_biases(stages, flat, targets):
+def without_biases(flat, growing):
     head = UnbiasedHead.build(flat.settings()).eval()
     head.load_state_dict(flat.state_dict() | {"output.bias": torch.zeros(flat.label_count)})
-    return Grown.unchanged(stages.calibrate(head))
+    head.calibrate(growing.valid)
+    return Grown.unchanged(head)
 
 
 def test_a_head_is_one_module_and_one_line_of_a_table(vectors, tmp_path, monkeypatch):
     monkeypatch.setitem(HEADS, "unbiased", HeadKind(UnbiasedHead, without_biases))
-    result = shortlist.train(*vectors, out=tmp_path / "model", head="unbiased", **QUICK)
+    result = shortlist.train(*vectors, out=tmp_path / "model", head="unbiased", valid=vectors, **QUICK)
     head = TrainedModel.load(result.folder).head
     assert isinstance(head, UnbiasedHead) and not head.output.bias.any()
     assert result.validation["top5"] > 0.9

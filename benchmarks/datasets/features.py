@@ -10,15 +10,16 @@ import torch
 
 from benchmarks.harness.models import WORK, code_print, sample
 from shortlist_core.data.examples import Examples, read_examples
-from shortlist_trainer.dataset.split import Prepared
+from shortlist_trainer.dataset.shape import plan_for
 from shortlist_trainer.heads.base import Labelled
+from shortlist_trainer.plan import IMAGE_ENCODER, TEXT_ENCODER
 from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.towers import create_encoder
-from shortlist_trainer.towers.defaults import DEFAULT_IMAGE_ENCODER, DEFAULT_TEXT_ENCODER
+from shortlist_trainer.towers.embedding import Prepared
 
 ENCODERS = {
-    "text": TrainConfig(DEFAULT_TEXT_ENCODER, max_tokens=128),
-    "image": TrainConfig(DEFAULT_IMAGE_ENCODER, image_size=84),
+    "text": TrainConfig(TEXT_ENCODER, max_tokens=128),
+    "image": TrainConfig(IMAGE_ENCODER, image_size=84),
     "vector": TrainConfig("none"),
 }
 """By kind of input. They read less than `shortlist train` does by default, so that one core is enough."""
@@ -59,7 +60,10 @@ def features_of(folder: Path, work: Path = WORK, all_rows: bool = False) -> Feat
     if unknown := set(test.labels) - set(ids):
         raise SystemExit(f"{test.source} has labels that {train.source} lacks, such as {min(unknown)!r}")
     config = ENCODERS[train.kind]
-    encoder, short_name = cache(lambda: create_encoder(config, train)), str(config.encoder).rpartition("/")[2]
+    encoder, short_name = (
+        cache(lambda: create_encoder(plan_for(train, config), train)),
+        str(config.encoder).rpartition("/")[2],
+    )
 
     def embed(examples: Examples) -> np.ndarray:
         rows = Prepared.of(examples, encoder()).rows

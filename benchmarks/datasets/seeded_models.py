@@ -40,7 +40,7 @@ def vector_tree(labels: int, rows: int, folder: Path) -> tuple[TrainedModel, np.
     small = TrainedModel.load(folder)
     held = Holdout(list(queries[:64]), LabelSets.one_each(truth[:64].numpy()))
     catalog = Catalog(tuple(map(str, range(labels))))
-    return replace(small, head=head, catalog=catalog, counts=None, holdout=held, calibration=held), queries
+    return replace(small, head=head, catalog=catalog, counts=None, holdout=held), queries
 
 
 def text_model(rows: int, folder: Path, layers: int) -> tuple[TrainedModel, Sequence[str]]:

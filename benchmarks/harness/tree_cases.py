@@ -79,7 +79,9 @@ class TreeCase:
         examples = read_examples(split_file(None, self.name, "train"))
         if self.name == taxa.NAME:
             listed = read_catalog(split_file(None, self.name, "labels"))
-            examples = examples.in_catalog(for_training(examples.catalog, listed, None)[0])
+            examples = examples.in_catalog(
+                for_training(examples.catalog, examples.label_names, listed, None)[0]
+            )
         held = split_examples(examples, None, TrainConfig()).valid
         return self._embedded(list(held.inputs), self.model.catalog.ids_of(held.labels))
 

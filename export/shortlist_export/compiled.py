@@ -10,7 +10,7 @@ from shortlist_export.precision.int8 import MIN_TABLE_SIZE
 from shortlist_trainer.heads import Head, TreeHead
 from shortlist_trainer.heads.trunks import LENGTH, JoinedTrunk, KernelTrunk
 from shortlist_trainer.model import TrainedModel
-from shortlist_trainer.trees.growing import MAX_FLAT_LABELS
+from shortlist_trainer.plan import MAX_FLAT_LABELS
 
 
 def bag_of(model: TrainedModel, int8: bool) -> NgramBag | None:

@@ -17,7 +17,7 @@ from shortlist_core.format import schema
 from shortlist_core.format.atomic import link_or_copy
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.manifest import Manifest, write_json
-from shortlist_core.format.schema import COMPILED_FOLDER, TRUE_SCORES, ExportRecord
+from shortlist_core.format.schema import COMPILED_FOLDER, TRUE_SCORES, ExportRecord, Figures
 from shortlist_core.request.planner import Coverage
 from shortlist_core.runtime.ranker import Ranker
 from shortlist_core.system.progress import note, warn
@@ -30,13 +30,9 @@ from shortlist_export.graphs import write_graphs
 from shortlist_export.parity import ParityCheck, ParityError, int8_cost
 from shortlist_export.precision.conversion import at_precision, measure_peaks
 from shortlist_export.probes import probes
-from shortlist_trainer.heads import TreeHead
-from shortlist_trainer.model import Holdout, TrainedHead, TrainedModel
+from shortlist_trainer.model import TrainedHead, TrainedModel
 
 PRECISIONS = ("auto", "fp32", "fp16", "int8")
-ROWS_PER_CALL = 256
-MIN_SCORE = 1e-37
-"""Of a label that was listed; 0 means that it was not."""
 
 
 def checked_precision(precision: str) -> str:
@@ -83,7 +79,7 @@ def write_update(old: ModelFiles, model: TrainedHead, folder: Path, threads: int
     inputs = probes(model, before.preprocessing)
     values = torch.from_numpy(Ranker.load(old.folder, threads=threads)._features(inputs))
     parity = ParityCheck(inputs, values, model.head.on_values(), model.positions)
-    record = _checked(
+    record, _ = _checked(
         model, replace(export, **own), lambda r: replace(manifest, export=r), parity, folder, threads
     )
     return replace(manifest, export=record).write(folder)
@@ -96,15 +92,10 @@ class _Export:
         self.parity, self.measured = ParityCheck.of(model), dict(model.measured)
         note("Exporting to ONNX")
         self.reference = model.record.validation.get(model.record.loss, {})
-        if isinstance(head := model.head, TreeHead) and (held := _validation_rows(model)):
-            # Measured anew, as an older release did it otherwise.
-            self.reference = head.measure(*(valid := model.labelled(held, "Scoring validation rows")))
-            if head.rescore and head.epsilon and not (head.multilabel or head.renormalizes):
-                self.measured["flat_temperature"] = head.flat_temperature(*valid[:2])
 
     def run(self, precision: str) -> Manifest:
         record = self._choose() if precision == "auto" else self._attempt(precision)
-        if precision == "int8" and self.reference and (cost := self._int8_cost(record)):
+        if precision == "int8" and (cost := self._int8_cost(record)):
             warn(f"{cost}; --precision auto would have taken fp32")
         if self.model.encoder.pretrained and self.model.holdout:
             measure_peaks(self._graph("fp16"), self.model, self.measured, self.threads)
@@ -123,15 +114,12 @@ class _Export:
             cost = str(error)
         if cost:
             return replace(self._attempt("fp32"), reason=cost)
-        if "int8" not in self.measured["validation"]:
-            return replace(record, reason="int8 hardly moves the scores of made-up inputs")
-        top1, top5 = (100 * (record.validation[key] - self.reference[key]) for key in ("top1", "top5"))
         return replace(
-            record, reason=f"int8 changes top-1 on validation by {top1:+.2f} points, top-5 by {top5:+.2f}"
+            record, reason=self.measured.get("int8_change", "int8 hardly moves the scores of made-up inputs")
         )
 
     def _int8_cost(self, record: ExportRecord) -> str | None:
-        cost = self.measured.get("int8_cost") or int8_cost(record, self.reference)
+        cost = self.measured.get("int8_cost") or int8_cost(record.parity, *self._compared)
         if self.model.holdout:
             self.measured["int8_cost"] = cost
         return cost
@@ -166,14 +154,21 @@ class _Export:
         figures = self.measured.setdefault("validation", {})
         known = figures.get(precision, self.reference)
         record = ExportRecord(precision, files, _longest_list(model), validation=known, **own)
-        record = _checked(model, record, model.manifest, self.parity, folder, self.threads)
-        if _validation_rows(model):
-            figures[precision] = record.validation
-        return record
-
-
-def _validation_rows(model: TrainedHead) -> Holdout | None:
-    return None if model.record.no_holdout else model.holdout
+        record, ranker = _checked(model, record, model.manifest, self.parity, folder, self.threads)
+        self._compared: tuple[Figures, Figures] = {}, {}
+        if not (held := model.holdout) or model.record.no_holdout:
+            return record
+        labels, searches = held.truth.named(model.catalog.names), model.head.searches
+        found = evaluate_rows(ranker, held.inputs, labels, searches=searches).summary()
+        self._compared = (trained := held.learned or self.reference), found
+        if int8:
+            top1, top5 = (100 * (found[key] - trained[key]) for key in ("top1", "top5"))
+            self.measured["int8_change"] = (
+                f"int8 changes top-1 on validation by {top1:+.2f} points, top-5 by {top5:+.2f}"
+            )
+        if not held.learned:
+            figures[precision] = found
+        return replace(record, validation=figures.get(precision, known))
 
 
 def _longest_list(model: TrainedHead) -> int:
@@ -187,32 +182,10 @@ def _checked(
     parity: ParityCheck,
     folder: Path,
     threads: int | None,
-) -> ExportRecord:
-    """Check the written model as users will run it. With held-out rows, measure it and calibrate coverage."""
-    longest = record.longest_list
-    Coverage(np.zeros(0, np.float32) if model.true_scores is None else model.true_scores, longest).save(
-        folder
-    )
+) -> tuple[ExportRecord, Ranker]:
+    """Check the written model as users will run it."""
+    scores = np.zeros(0, np.float32) if model.true_scores is None else model.true_scores
+    Coverage(scores, record.longest_list).save(folder)
     manifest(record).write(folder)
     gaps, ranker = parity.run(folder, record.precision, threads)
-    if not (held := _validation_rows(model)) or not model.calibration:
-        return replace(record, parity=gaps)
-    Coverage.of(_true_scores(model.calibration, ranker, longest), model.calibration.truth, longest).save(
-        folder
-    )
-    labels = held.truth.named(model.catalog.names)
-    outcomes = evaluate_rows(ranker, held.inputs, labels, searches=model.head.searches)
-    return replace(record, parity=gaps, validation=outcomes.summary())
-
-
-def _true_scores(calibration: Holdout, ranker: Ranker, longest: int) -> np.ndarray:
-    """Of each true label of the calibration rows."""
-    inputs, truth = calibration.inputs, calibration.truth
-    scores = np.zeros(len(truth.ids), np.float32)
-    for start in range(0, len(inputs), ROWS_PER_CALL):
-        rankings = ranker.rank_many(inputs[start : start + ROWS_PER_CALL], longest)
-        for row, ranking in enumerate(rankings, start):
-            for place in range(*truth.offsets[row : row + 2]):
-                if (label := int(truth.ids[place])) in ranking.ids:
-                    scores[place] = max(ranking.scores[ranking.ids.index(label)], MIN_SCORE)
-    return scores
+    return replace(record, parity=gaps), ranker

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from shortlist_core.errors import ModelError
 from shortlist_core.format.files import ModelFiles
-from shortlist_core.format.schema import GPU_GRAPH, ExportRecord, Figures, Gaps
+from shortlist_core.format.schema import GPU_GRAPH, Figures, Gaps
 from shortlist_core.request.ranking import Ranking
 from shortlist_core.runtime.gpu.engine import GpuEngine
 from shortlist_core.runtime.onnx import Hardware
@@ -35,11 +35,11 @@ INT8_MEAN_GAP = 0.025
 """Past this, int8 is not worth its speed."""
 
 
-def int8_cost(record: ExportRecord, trained: Figures) -> str | None:
-    """What int8 has cost against the trained model's figures, if that is too much."""
-    if lost := accuracy_lost(trained, record.validation):
+def int8_cost(gaps: dict[str, float], trained: Figures, exported: Figures) -> str | None:
+    """What int8 has cost, if that is too much. Without rows, there are no figures."""
+    if trained and (lost := accuracy_lost(trained, exported)):
         return f"int8 loses {lost}"
-    gap = Gaps(**record.parity).mean
+    gap = Gaps(**gaps).mean
     return f"int8 moves the scores by {gap:.3f} on average" if gap > INT8_MEAN_GAP else None
 
 
@@ -59,6 +59,7 @@ class ParityCheck:
     @torch.no_grad()
     def of(cls, model: TrainedModel) -> Self:
         """On the validation rows if they are at hand, and else on made-up inputs."""
+        inputs = made_up = probes(model, model.encoder.towers[0].preprocessor.settings)
         if model.holdout:
             inputs = list(model.holdout.inputs[:2048])
             # Spread over all lengths, from the shortest to the longest.
@@ -67,8 +68,8 @@ class ParityCheck:
             )
             chosen = by_length[np.linspace(0, len(inputs) - 1, PARITY_ROWS).astype(int)]
             inputs = [inputs[row] for row in np.random.default_rng(0).permutation(chosen)]
-        else:
-            inputs = probes(model, model.encoder.towers[0].preprocessor.settings)
+            if model.holdout.learned:  # the model is too sure of them to show much
+                inputs[::2] = made_up[::2]
         features = model.features(inputs, "Scoring rows for the parity check")
         check = cls(inputs, features, model.head, model.positions)
         if isinstance(trunk := model.head.trunk, JoinedTrunk) and trunk.rule:

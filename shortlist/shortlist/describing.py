@@ -12,7 +12,7 @@ from shortlist_core.data.catalog import quoted, some_of
 from shortlist_core.errors import ModelError
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.manifest import Manifest
-from shortlist_core.format.schema import GRAPH, LABELS, MANIFEST, Description, HeadSettings
+from shortlist_core.format.schema import GRAPH, LABELS, MANIFEST, Description, HeadSettings, plan_lines
 from shortlist_serving.repository.layout import WITHDRAWN, model_folder, model_names, versions
 from shortlist_serving.repository.model_config import CONFIG, read_config
 
@@ -154,6 +154,8 @@ def _describe_model(folder: Path, as_json: bool) -> None:
         "format": str(manifest.format_version),
     }
     _print_facts(facts)
+    if training.plan:
+        print("", *map(display.printable, plan_lines(training.plan)), sep="\n")
     print()
     display.print_validation(manifest)
 

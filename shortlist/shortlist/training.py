@@ -14,9 +14,10 @@ from shortlist_core.data.catalog_files import read_catalog
 from shortlist_core.data.columns import Columns
 from shortlist_core.data.examples import Examples, no_examples, read_examples
 from shortlist_core.data.labels import warn_of_near_misses
-from shortlist_core.errors import InputError
+from shortlist_core.errors import InputError, printable
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.manifest import Manifest, staged_model
+from shortlist_core.format.schema import plan_lines
 from shortlist_core.system.extras import needs_extra
 from shortlist_core.system.progress import note, silenced, warn
 
@@ -43,7 +44,7 @@ def train(
     data: Any = None,
     labels: Any = None,
     *,
-    out: PathLike,
+    out: PathLike | None = None,
     valid: Any = None,
     input_column: str | Sequence[str] | None = None,
     label_column: str = "label",
@@ -63,6 +64,7 @@ def train(
     catalog_text_column: str | Sequence[str] | None = None,
     from_model: PathLike | None = None,
     audit: PathLike | None = None,
+    dry_run: bool = False,
     **settings: Any,
 ) -> TrainResult:
     """Train, calibrate and export a model into the folder `out`.
@@ -82,9 +84,11 @@ def train(
     `data`. Its columns of ids and texts are found, unless `catalog_id_column` and `catalog_text_column`
     name them. The labels of the folder `from_model` keep their ids. `audit` is a file for the doubtful rows.
 
-    A call that was killed goes on from its last checkpoint when it is repeated. Under torchrun, every
+    With `dry_run`, it prints the plan and writes nothing. A call that was killed goes on from its last checkpoint when it is repeated. Under torchrun, every
     process must make the call, and all get its result.
     """
+    if out is None and not dry_run:
+        raise InputError("give --out, the model folder to write; only a dry run needs none")
     columns = Columns(
         input_column,
         label_column,
@@ -105,7 +109,7 @@ def train(
         raise InputError("a catalog's columns are named, but no catalog is given")
     valid_data, valid_labels = valid if isinstance(valid, tuple) else (valid, None)
     sources = data, labels, valid_data, valid_labels, catalog, settings.get("taxonomy")
-    check_model_destination(Path(out), sources)
+    check_model_destination(Path(out or ""), sources)
     for file in () if audit is None else (Path(audit), _pairs_file(Path(audit))):
         check_destination(file, TABLE_ENDINGS, sources)
     with needs_extra("train,cpu", "Training"), silenced(quiet):
@@ -131,6 +135,11 @@ def train(
         if unknown := [name for name in settings if name not in known]:
             raise InputError(f"unknown setting {unknown[0]!r}; the settings are {', '.join(known)}")
         config, precision = TrainConfig(**settings, encoding=encoding), checked_precision(precision)
+        if dry_run or out is None:
+            from shortlist_trainer.pipeline import planned
+
+            print(*map(printable, plan_lines(planned(examples, valid_examples, config)[1].choices)), sep="\n")
+            return TrainResult(Path(out or ""), {}, {})
         with joined(config.device) as processes, silenced(not processes.leads):
             if audit is not None and processes.leads:
                 _write_audit(Path(audit), examples, config, processes)

@@ -17,7 +17,7 @@ from benchmarks.suites.losses.trials import Trial, merit
 from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.devices import torch_settings
-from shortlist_trainer.tklr.stages import MIN_LINEAR, Stages
+from shortlist_trainer.tklr.stages import MIN_LINEAR, Part, Stages
 
 LABELS = 12
 
@@ -72,10 +72,11 @@ def test_the_test_rows_choose_nothing(trial, tmp_path):
 def test_a_kept_ensemble_relabels_as_the_trainer_does(trial, tmp_path, m, copies):
     train, test = (Labelled(own[0].repeat(1, copies), own[1]) for own in (trial.data.train, trial.data.test))
     ours = replace(trial, data=trial.data._replace(train=train, test=test), work=tmp_path).at(m=m, k=3)
-    trained, train = [], ours._stages.train_classifier
-    ours._stages.train_classifier = lambda targets, loss: trained.append(targets) or train(targets, loss)
+    (part,), trained = ours._stages.parts, []
+    train = part.classifier
+    part.classifier = lambda targets, loss: trained.append(targets) or train(targets, loss)
     ours.outcome("tklr", {})
-    stages = Stages(ours._stages.train, ours._stages.valid, LABELS, ours.config)
+    stages = Stages([Part(part.train, part.valid, LABELS, part.plan)], ours.config)
     theirs = stages.relabel(stages.ensemble())
     assert trained[0].positives.tolist() == theirs.positives.tolist()
     np.testing.assert_allclose(trained[0].probabilities, theirs.probabilities, atol=1e-6)

@@ -91,11 +91,11 @@ def workplace(files, tree_model, vector_model, small_swin, tmp_path, monkeypatch
     shutil.copytree(tree_model, tmp_path / "model")
     shutil.copytree(vector_model, tmp_path / "vector-model")
     monkeypatch.chdir(tmp_path)
-    defaults = "shortlist_trainer.towers.defaults"
-    monkeypatch.setattr(f"{defaults}.DEFAULT_TEXT_ENCODER", "bert")
-    monkeypatch.setattr(f"{defaults}.DEFAULT_IMAGE_ENCODER", str(small_swin))
+    defaults = "shortlist_trainer.plan"
+    monkeypatch.setattr(f"{defaults}.TEXT_ENCODER", "bert")
+    monkeypatch.setattr(f"{defaults}.IMAGE_ENCODER", str(small_swin))
     monkeypatch.setattr(f"{defaults}.SMALL_IMAGE_SIZE", 32)
-    for module in ("tklr.stages", "towers.bags.objectives"):
+    for module in ("plan", "towers.bags.objectives"):
         monkeypatch.setattr(f"shortlist_trainer.{module}.MIN_STEPS", 10)
 
 

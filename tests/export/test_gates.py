@@ -101,7 +101,7 @@ def test_a_loss_of_top_5_costs_int8(vector_model, tmp_path, monkeypatch):
     true = model.holdout.truth.ids
     losers = [label for label in range(40) if (top[true == label, 1:] == label).any()]
     monkeypatch.setattr(ParityCheck, "_gaps", lambda *_: Gaps(0, 0, 0))
-    monkeypatch.setattr("shortlist_trainer.heads.allowance.ALLOWED_LOSSES", {"top5": 0.003})
+    monkeypatch.setattr("shortlist_trainer.heads.allowance.JUDGED", ("top5",))
     record = exported_with(
         lambda layer: layer.bias.index_fill_(0, torch.tensor(losers), -99),
         vector_model,

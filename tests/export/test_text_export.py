@@ -18,7 +18,7 @@ from shortlist_core.format.manifest import Manifest
 from shortlist_export.exporter import write_model
 from shortlist_export.parity import ParityCheck, ParityError
 from shortlist_trainer.model import Holdout, TrainedModel
-from shortlist_trainer.towers.defaults import DEFAULT_TEXT_ENCODER
+from shortlist_trainer.plan import TEXT_ENCODER
 from tests.model_fixtures import with_its_rows
 
 
@@ -118,7 +118,7 @@ SMALL = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "i
 )
 def test_other_architectures_train_from_a_folder(architecture, sizes, pairs, texts, tmp_path):
     encoder = tmp_path / "encoder"
-    tokenizer = transformers.AutoTokenizer.from_pretrained(DEFAULT_TEXT_ENCODER)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(TEXT_ENCODER)
     config = transformers.AutoConfig.for_model(architecture, vocab_size=len(tokenizer), **sizes)
     transformers.AutoModel.from_config(config).save_pretrained(encoder)
     tokenizer.save_pretrained(encoder)

@@ -1,7 +1,7 @@
 import pytest
 
 import shortlist
-from shortlist_trainer.tklr.stages import Stages
+from shortlist_trainer import plan
 from tests.model_fixtures import write_csv
 from tests.trainer import word_order
 
@@ -13,7 +13,7 @@ def small_bert(tmp_path_factory):
 
 @pytest.fixture
 def quick_heads(monkeypatch):
-    monkeypatch.setattr(Stages, "schedule", property(word_order.one_epoch_schedule))
+    monkeypatch.setattr(plan, "head_plan", word_order.one_epoch_plan)
 
 
 @pytest.fixture(scope="session")

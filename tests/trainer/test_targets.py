@@ -28,7 +28,7 @@ def fitted(data, columns=None, **settings):
 
 
 def figures_of(model):
-    return model.head.measure(*model.labelled(model.holdout, ""))
+    return model.record.validation[model.record.loss]
 
 
 @pytest.fixture(scope="module")
@@ -57,8 +57,8 @@ def test_coverage_is_the_share_of_the_true_labels(tags_model):
 
 @pytest.mark.parametrize("settings", [{}, {"loss": "tklr", "m": 1}, {"rescore": False}], ids=str)
 def test_many_tags_are_learned_with_sampled_negatives(settings, monkeypatch):
-    monkeypatch.setattr("shortlist_trainer.towers.bags.ngram.MAX_MARGIN_LABELS", 50)
-    monkeypatch.setattr("shortlist_trainer.tklr.stages.MAX_DENSE_LABELS", 50)
+    monkeypatch.setattr("shortlist_trainer.plan.MAX_MARGIN_LABELS", 50)
+    monkeypatch.setattr("shortlist_trainer.plan.MAX_DENSE_LABELS", 50)
     rows = tagged_rows(1500, 0, [f"{first}{second}" for first in TOPICS for second in TOPICS[:8]])
     model = fitted(rows, encoder="ngram", head="tree", epochs=40, **settings)
     assert model.tower.settings.recipe == "tagging" and figures_of(model)["recall5"] > 0.9
@@ -66,7 +66,7 @@ def test_many_tags_are_learned_with_sampled_negatives(settings, monkeypatch):
 
 @pytest.mark.parametrize("sampled", [False, True])
 def test_label_sets_fine_tune(bert, sampled, monkeypatch):
-    monkeypatch.setattr("shortlist_trainer.tklr.stages.MAX_DENSE_LABELS", 5 if sampled else 4096)
+    monkeypatch.setattr("shortlist_trainer.plan.MAX_DENSE_LABELS", 5 if sampled else 4096)
     monkeypatch.setattr("shortlist_trainer.tklr.stages.HARD_NEGATIVES", 2)
     model = fitted(tagged_rows(500, 0), encoder=bert, finetune=True, m=1, k=3, epochs=3, learning_rate=3e-3)
     assert figures_of(model)["recall5"] > 0.9
@@ -224,7 +224,7 @@ def test_repeats_are_refused_where_they_mean_nothing(tags_model):
     "option", [{"epochs": 3}, {"batch_size": 50}, {"learning_rate": 0.01}, {"seed": 1}], ids=str
 )
 def test_a_tower_that_trains_its_head_takes_the_runs_options(option, monkeypatch):
-    monkeypatch.setattr("shortlist_trainer.towers.bags.ngram.MAX_MARGIN_LABELS", 5)
+    monkeypatch.setattr("shortlist_trainer.plan.MAX_MARGIN_LABELS", 5)
     for data, columns in (
         (event_rows(40, 0), Columns(None, "item", time="day", user="user")),
         (tagged_rows(90, 0), None),

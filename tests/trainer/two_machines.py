@@ -9,6 +9,7 @@ import torch
 import shortlist
 from shortlist import DataError
 from shortlist_core.data.examples import read_examples
+from shortlist_trainer import plan
 from shortlist_trainer.finetuning import batches, learner
 from shortlist_trainer.finetuning.recipes import Recipe
 from shortlist_trainer.heads import FlatHead
@@ -17,15 +18,14 @@ from shortlist_trainer.runs.checkpoints import Checkpoints
 from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.processes import Processes, joined
 from shortlist_trainer.runs.run import Run
-from shortlist_trainer.tklr.stages import Stages
-from shortlist_trainer.towers import create_encoder
-from tests.trainer.word_order import assert_same, fitted, one_epoch_schedule, sentences
+from tests.model_fixtures import encoder_for
+from tests.trainer.word_order import assert_same, fitted, one_epoch_plan, sentences
 
 
 def gradients(encoder_folder, processes, count):
     """Of one step on `count` rows without dropout, as the optimiser gets them."""
     examples = read_examples(*sentences(count, 0))
-    encoder = create_encoder(TrainConfig(encoder_folder), examples)
+    encoder = encoder_for(TrainConfig(encoder_folder), examples)
     torch.manual_seed(0)
     model = learner.Classifier(encoder, FlatHead(32, 8), LOSSES["ce"], processes.device).eval()
     model.amp_dtype, model.encoder.unused = None, torch.nn.Parameter(torch.ones(1))
@@ -80,7 +80,7 @@ def check_frozen(encoder, processes):
 
 
 def main(encoder, folder):
-    Stages.schedule = property(one_epoch_schedule)
+    plan.head_plan = one_epoch_plan
     with joined("cpu") as processes:
         with pytest.MonkeyPatch.context() as patch:
             check_gradients(encoder, processes, patch)

@@ -5,11 +5,11 @@ import random
 import torch
 
 from shortlist_core.data.examples import read_examples
+from shortlist_trainer import plan
 from shortlist_trainer.pipeline import fit
 from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.devices import torch_settings
 from shortlist_trainer.runs.run import Run
-from shortlist_trainer.tklr.stages import Stages
 
 WORDS = ["ant", "bee", "cat", "dog", "eel", "fox", "gnu", "hen"]
 SETTINGS = {"finetune": True, "m": 1, "epochs": 4, "batch_size": 16, "learning_rate": 5e-3, "threads": 1}
@@ -35,9 +35,10 @@ def save_small_bert(folder):
     return str(folder)
 
 
-def one_epoch_schedule(stages, full=Stages.schedule.func):
-    """In place of `Stages.schedule`: frozen heads would take most of these tests' time."""
-    return full(stages)._replace(epochs=1)
+def one_epoch_plan(*arguments, full=plan.head_plan):
+    """In place of `head_plan`: frozen heads would take most of these tests' time."""
+    head = full(*arguments)
+    return head._replace(schedule=head.schedule._replace(epochs=1), base_epochs=1)
 
 
 def fitted(encoder, data=None, run=None, **settings):

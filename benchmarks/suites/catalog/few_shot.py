@@ -10,7 +10,7 @@ from benchmarks.harness.environments import python_of
 from benchmarks.harness.models import WORK, frame, run_measured, top1_and_top5, trained_on
 from benchmarks.harness.publishing import pair, publish_table
 from benchmarks.rivals.worker import Worker
-from shortlist_trainer.towers.defaults import DEFAULT_TEXT_ENCODER
+from shortlist_trainer.plan import TEXT_ENCODER
 
 SETS = ("banking77", "icd10cm_terms")
 SHOTS, DRAWS = (1, 5), 3
@@ -36,7 +36,7 @@ def ours(name: str, train: pd.DataFrame, test: pd.DataFrame, shots: int) -> dict
 
 def set_fit(name: str, train: pd.DataFrame, test: pd.DataFrame) -> dict[str, str]:
     rows = drawn(train, SHOTS[-1], 0)
-    with Worker(python_of("setfit"), "benchmarks.rivals.set_fit:SetFit", DEFAULT_TEXT_ENCODER) as worker:
+    with Worker(python_of("setfit"), "benchmarks.rivals.set_fit:SetFit", TEXT_ENCODER) as worker:
         columns = rows["text"].tolist(), rows["label"].tolist(), test["text"].tolist()
         lists, seconds = worker.call("run", *columns, str(WORK / "setfit"))
     hits = np.array(lists) == test["label"].to_numpy(str)[:, None]

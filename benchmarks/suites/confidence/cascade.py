@@ -13,11 +13,11 @@ from shortlist import Ranker
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.schema import FAMILIAR_GRAPHS
 from shortlist_core.runtime.ranker import _Settings
-from shortlist_trainer.towers.defaults import DEFAULT_TEXT_ENCODER
+from shortlist_trainer.plan import TEXT_ENCODER
 
 NAME = "banking77"
 MODELS = {
-    "MiniLM": ("--encoder", DEFAULT_TEXT_ENCODER),
+    "MiniLM": ("--encoder", TEXT_ENCODER),
     "`ngram`": ("--encoder", "ngram"),
     "Joined, the default": (),
     "`--cascade`": ("--cascade",),

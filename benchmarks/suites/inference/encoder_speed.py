@@ -22,7 +22,7 @@ from shortlist_export.encoder.tracing import IR_VERSION, OPSET
 from shortlist_export.graph.builder import FLOAT, Builder
 from shortlist_export.graph.files import session_of
 from shortlist_export.precision.int8 import ZERO
-from shortlist_trainer.towers.defaults import DEFAULT_TEXT_ENCODER
+from shortlist_trainer.plan import TEXT_ENCODER
 
 TEXTS = 256
 TIMED_TEXTS = {1: 128, 32: 256}
@@ -57,7 +57,7 @@ def main(data: Path) -> None:
     rows = []
     for name in ("banking77", "onet_titles"):
         folder, texts = (
-            trained(data, name, "--encoder", DEFAULT_TEXT_ENCODER)[0],
+            trained(data, name, "--encoder", TEXT_ENCODER)[0],
             sample(data, name, TEXTS).inputs,
         )
         pytorch, ranker = PyTorchModel(folder), Ranker.load(folder, threads=1)

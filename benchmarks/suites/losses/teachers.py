@@ -12,12 +12,14 @@ from torch.nn import functional
 
 from benchmarks.datasets.features import ENCODERS, kept
 from shortlist_core.data.examples import Examples
-from shortlist_core.inputs.ngrams import NgramPreprocessor
 from shortlist_trainer.dataset.likeness import name_as_text
+from shortlist_trainer.dataset.shape import plan_for
 from shortlist_trainer.heads.base import Labelled
-from shortlist_trainer.heads.fitting import seed_stage
+from shortlist_trainer.heads.fitting import fit_head, seed_stage
+from shortlist_trainer.heads.losses import LOSSES
+from shortlist_trainer.tklr.ensemble import bags
 from shortlist_trainer.tklr.relabelling import LINEAR_POWER
-from shortlist_trainer.tklr.stages import MIN_LINEAR, Stages
+from shortlist_trainer.tklr.stages import Stages
 from shortlist_trainer.towers import create_encoder
 from shortlist_trainer.towers.bags.ngram import NgramTower
 
@@ -41,14 +43,20 @@ class Teachers:
         """The paper's: base classifiers of the final one's shape. All the other teachers' are linear."""
 
         def train() -> np.ndarray:
-            heads, features = (
-                map(self.stages.base_classifier, range(self.stages.m)),
-                self.stages.train.features,
-            )
+            part, features = self.stages.parts[0], self.stages.train.features
+            seed_stage(self.stages.options.seed, 1)
+            schedule, heads = part.plan.schedule._replace(epochs=part.plan.base_epochs), []
+            for bag in bags(np.arange(len(features)), part.plan.m, self.stages.options.alpha).T:
+                rows, plain = bag.nonzero()[:, 0], self.stages.plain
+                heads.append(
+                    fit_head(
+                        part.new_head(rows), features, plain, rows, LOSSES["ce"], schedule, lambda _: None
+                    )
+                )
             return np.mean([head.log_probabilities(features).exp().detach().numpy() for head in heads], 0)
 
         return torch.from_numpy(
-            kept(self.file("heads", m=self.stages.m, alpha=self.stages.config.alpha), train)
+            kept(self.file("heads", m=self.stages.parts[0].plan.m, alpha=self.stages.options.alpha), train)
         )
 
     def all_votes(self) -> Tensor:
@@ -56,9 +64,8 @@ class Teachers:
         return self._votes()[0]
 
     def squared(self) -> Tensor:
-        """The trainer's. Short vectors have no linear base classifiers, so their votes stay as they are."""
-        are_linear = self.stages.train.features.shape[1] >= MIN_LINEAR
-        return self.all_votes() ** (LINEAR_POWER if are_linear else 1)
+        """The trainer's."""
+        return self.all_votes() ** LINEAR_POWER
 
     def softer(self) -> Tensor:
         return (self.all_votes().log() / SOFTER).softmax(1)
@@ -82,26 +89,24 @@ class Teachers:
         def train() -> np.ndarray:
             voters = list(self.stages.ensemble())
             votes = torch.stack([head.log_probabilities(own).exp().detach() for head, own, _ in voters])
-            every = torch.ones(votes.shape[1], dtype=torch.bool)  # short vectors' voters keep no bags
-            unseen = ~torch.stack([every if own.seen is None else own.seen for own in voters])  # [m, rows]
+            unseen = ~torch.stack([cast(Tensor, voter.seen) for voter in voters])  # [m, rows]
             shares = functional.normalize((unseen | ~unseen.any(0)).float(), p=1, dim=0)
             return torch.stack([votes.mean(0), (votes * shares[:, :, None]).sum(0)]).numpy()
 
-        file = self.file("votes", m=self.stages.m, alpha=self.stages.config.alpha)
+        file = self.file("votes", m=self.stages.parts[0].plan.m, alpha=self.stages.options.alpha)
         return torch.from_numpy(kept(file, train))
 
     def _name_vectors(self) -> np.ndarray:
-        encoder = create_encoder(ENCODERS["text"], examples := self.examples())
+        encoder = create_encoder(plan_for(examples := self.examples(), ENCODERS["text"]), examples)
         rows = [encoder.prepare(name_as_text(name)) for name in examples.catalog.names]
         return functional.normalize(encoder.embed(rows)).numpy()
 
     def _ngram_logits(self) -> np.ndarray:
         """By the recipe that gives each row features out of fold, whatever the number of labels."""
-        examples, config = self.examples(), self.stages.config
+        examples, config = self.examples(), self.stages.options
         seed_stage(config.seed, 6)
-        usual = NgramTower.create("ngram", examples, config)
-        settings = replace(usual.settings, recipe="margins", dimension=self.stages.label_count + 1)
-        tower = NgramTower(settings, cast(NgramPreprocessor, usual.preprocessor))
+        plan = plan_for(examples, replace(config, encoder="ngram")).towers[0]
+        tower = NgramTower.create(plan._replace(recipe="margins"), examples)
         features, head = tower.learn(examples.each(tower.preprocessor.prepare), examples, config)[:2]
         assert features is not None and head is not None
         head.calibrate(Labelled(features, self.stages.train.labels))

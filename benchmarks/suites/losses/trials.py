@@ -20,14 +20,16 @@ from benchmarks.suites.losses.teachers import TEACHERS, Teachers
 from shortlist_core.data.examples import Examples, read_examples
 from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.evaluation.metrics import row_scores, true_ranks
-from shortlist_trainer.dataset.split import default_holdout, split_rows
+from shortlist_trainer.dataset.split import split_rows
 from shortlist_trainer.heads import FlatHead
 from shortlist_trainer.heads.base import Labelled
+from shortlist_trainer.heads.fitting import seed_stage
 from shortlist_trainer.heads.losses import LOSSES, Loss, Targets
 from shortlist_trainer.heads.trunks import LENGTH, Trunk
+from shortlist_trainer.plan import default_holdout, head_plan
 from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.tklr.relabelling import pseudo_labels
-from shortlist_trainer.tklr.stages import BASE_CLASSIFIERS, Stages
+from shortlist_trainer.tklr.stages import Part, Stages
 
 KS = (3, 5, 7)
 SEEDS = 5
@@ -84,15 +86,16 @@ class _JudgedCTran(_JudgedByRanks, CTran):
 
 
 @dataclass
-class _Stages(Stages):
+class _JudgedPart(Part):
     kind: type[_JudgedByRanks] = _JudgedByRanks
+    k: int = 0
 
-    def new_head(self, rows: Tensor | None = None) -> FlatHead:
-        head = super().new_head(rows)
+    def new_head(self, rows: Tensor | None = None, linear: bool = False) -> FlatHead:
+        head = super().new_head(rows, linear)
         with torch.random.fork_rng(devices=[]):  # the batches stay those of `shortlist train`
             judged = self.kind.build(head.settings())
         judged.load_state_dict(judged.state_dict() | head.state_dict())
-        judged.k = self.config.k
+        judged.k = self.k
         return judged
 
 
@@ -122,7 +125,7 @@ class Trial:
         return max(SETTINGS[loss], key=lambda s: merit(first.outcome(loss, s).valid_ranks, k))
 
     def outcome(self, loss: str, setting: Setting) -> Outcome:
-        ensemble = {"m": self._stages.m, "alpha": self.config.alpha, "teacher": self.teacher}
+        ensemble = {"m": self._stages.parts[0].plan.m, "alpha": self.config.alpha, "teacher": self.teacher}
         file = self._file(loss, k=self.config.k, **(ensemble if _relabels(loss) else {}), **setting)
         record = kept(file, partial(self._train, loss, setting))
         return Outcome(int(record["epoch"]), record["valid"], record["test"])
@@ -144,12 +147,14 @@ class Trial:
         return np.array((epoch, valid, test), fields)
 
     def _head(self, name: str, setting: Setting) -> tuple[FlatHead, int]:
-        stages = self._stages
-        targets = self._relabelled() if _relabels(name) else stages.plain
+        part = cast(_JudgedPart, self._stages.parts[0])
+        targets = self._relabelled() if _relabels(name) else self._stages.plain
         if name == C_TRAN:
-            config = replace(self.config, epochs=self.config.epochs or C_TRAN_EPOCHS)
-            stages, name = replace(stages, config=config, kind=_JudgedCTran), "bce"
-        head = cast(_JudgedByRanks, stages.train_classifier(targets, self._loss(name, setting, targets)))
+            schedule = part.plan.schedule._replace(epochs=self.config.epochs or C_TRAN_EPOCHS)
+            part, name = replace(part, plan=part.plan._replace(schedule=schedule), kind=_JudgedCTran), "bce"
+        loss = self._loss(name, setting, targets)
+        seed_stage(self.config.seed, 3)
+        head = cast(_JudgedByRanks, part.classifier(targets, loss))
         return head, head.epoch
 
     def _svm(self, cost: float) -> tuple[FlatHead, int]:
@@ -186,12 +191,14 @@ class Trial:
         return split_rows(LabelSets.one_each(labels.numpy()), default_holdout(len(labels)), self.config.seed)
 
     @cached_property
-    def _stages(self) -> _Stages:
+    def _stages(self) -> Stages:
         features, labels, _ = self.data.train
         train, valid = (Labelled(features[rows], labels[rows]) for rows in self._parts)
-        most = BASE_CLASSIFIERS[self.data.kind]
-        stages = _Stages(train, valid, self.data.label_count, self.config, max_base_classifiers=most)
-        if stages.samples or self.data.label_count <= max(KS):
+        plan = head_plan(self.config, len(train.labels), self.data.label_count, True, self.data.kind)
+        stages = Stages(
+            [_JudgedPart(train, valid, self.data.label_count, plan, k=self.config.k)], self.config
+        )
+        if plan.sampled or self.data.label_count <= max(KS):
             raise SystemExit(
                 f"{self.data.name} has {self.data.label_count:,} labels; the comparison needs more than "
                 f"{max(KS)}, and few enough that every step scores them all"

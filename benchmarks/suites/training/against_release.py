@@ -10,7 +10,7 @@ import typer
 
 from benchmarks.harness.models import CACHED, ROOT, WORK, frame, top1_and_top5, trained_on
 from benchmarks.harness.publishing import pair, publish_table
-from shortlist_trainer.towers.defaults import DEFAULT_TEXT_ENCODER
+from shortlist_trainer.plan import TEXT_ENCODER
 
 NAME, RELEASE = "banking77", "6939b15"
 PACKAGES = ("shortlist", "core", "trainer", "export", "serving", "client")
@@ -46,7 +46,7 @@ def main(data: Path) -> None:
     rows = []
     for title, encoder, seeds, own in (
         ("`ngram`", "ngram", 3, runs),
-        ("MiniLM", DEFAULT_TEXT_ENCODER, 1, runs | {"Now, again with 5% new rows": CACHED}),
+        ("MiniLM", TEXT_ENCODER, 1, runs | {"Now, again with 5% new rows": CACHED}),
     ):
         means = np.mean(
             [[measured(data, encoder, seed, run) for run in own.values()] for seed in range(seeds)], 0

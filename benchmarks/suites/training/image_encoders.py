@@ -19,6 +19,7 @@ from benchmarks.harness.publishing import percent, publish_table
 from shortlist import Ranker
 from shortlist_core.data.examples import Examples
 from shortlist_core.evaluation.outcomes import score_rankings
+from shortlist_trainer.dataset.shape import plan_for
 from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.towers import create_encoder
 
@@ -36,7 +37,7 @@ CANDIDATES = [
 
 
 def measure(examples: Examples, name: str, size: int) -> dict[str, object]:
-    encoder = create_encoder(TrainConfig(encoder=name, image_size=size), examples)
+    encoder = create_encoder(plan_for(examples, TrainConfig(encoder=name, image_size=size)), examples)
     started = time.process_time()
     features = encoder.embed([encoder.prepare(image) for image in examples.inputs])
     seconds = time.process_time() - started

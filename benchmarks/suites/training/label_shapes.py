@@ -15,8 +15,7 @@ from sklearn.svm import LinearSVC
 import shortlist
 from benchmarks.harness.models import WORK, code_print, sample
 from benchmarks.harness.publishing import percent, publish_table
-from shortlist_trainer.dataset.split import default_holdout
-from shortlist_trainer.towers.defaults import DEFAULT_TEXT_ENCODER
+from shortlist_trainer.plan import TEXT_ENCODER, default_holdout
 
 COSTS = (0.3, 1, 3, 10)
 TEST_ROWS = 4_000
@@ -124,7 +123,7 @@ def main(data: Path, fresh: bool = False) -> None:
             "`ngram` leads by": f"{100 * (ngram - linear):+.1f}",
         }
         if form.with_transformer:
-            row["MiniLM"] = percent(top1(form, DEFAULT_TEXT_ENCODER, train, test, fresh))
+            row["MiniLM"] = percent(top1(form, TEXT_ENCODER, train, test, fresh))
         rows.append(row)
     publish_table("label-shapes", rows)
 

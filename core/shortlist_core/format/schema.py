@@ -3,6 +3,7 @@
 A field of these classes is a key on disk: renaming one changes the format.
 """
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Self
 
@@ -228,6 +229,8 @@ class TrainingRecord:
     """Adam's ε."""
     validation: dict[str, Figures]
     cross_entropy: Figures
+    plan: list[list[str]] | None = None
+    """Each choice's name, value and reason."""
     finetuning: dict[str, Any] = ABSENT
     """A `FinetuningRecord`."""
     input_column: str | None = None
@@ -248,6 +251,10 @@ class TrainingRecord:
     """The model trained on all its rows. Its figures are by leave-one-out, or there are none."""
     cascade: list[Figures] | None = None
     """Accuracy on the validation rows as more of them are `escalated`. The gate's own point comes first."""
+
+
+def plan_lines(choices: Iterable[Sequence[str]]) -> list[str]:
+    return ["Plan:", *("  {}: {} ({})".format(*choice) for choice in choices)]
 
 
 class FinetuningRecord(NamedTuple):

@@ -36,7 +36,7 @@ def _moved(panel: str, shared: Any) -> Any:
 
 
 def train(
-    out: Annotated[Path, Option(help="The model folder to write.")],
+    out: Annotated[Path | None, Option(help="The model folder to write.")] = None,
     data: Annotated[Path | None, get_args(arguments.Data)[1]] = None,
     catalog: Catalog = None,
     encoder: Annotated[
@@ -122,6 +122,7 @@ def train(
         str | None, _in(RUN, "Where the encoder runs: cpu, cuda or cuda:N.", default="a GPU if there is one")
     ] = None,
     threads: Annotated[int | None, _moved(RUN, arguments.Threads)] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the plan, and train nothing.")] = False,
 ) -> None:
     """Train, calibrate and export a model. The same command resumes a run that was killed."""
     options = dict(locals())

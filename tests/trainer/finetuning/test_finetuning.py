@@ -12,22 +12,23 @@ from shortlist_core.data.examples import read_examples
 from shortlist_core.evaluation.outcomes import score_rankings
 from shortlist_core.format.manifest import Manifest
 from shortlist_trainer.finetuning import batches, learner, tuner
-from shortlist_trainer.finetuning.recipes import chosen_recipe, with_preset
+from shortlist_trainer.finetuning.recipes import chosen_recipe
 from shortlist_trainer.heads import FlatHead
 from shortlist_trainer.heads.losses import LOSSES
+from shortlist_trainer.plan import Shape, plan
 from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.devices import CPU, chosen_device, torch_settings
 from shortlist_trainer.tklr import stages
-from shortlist_trainer.towers import create_encoder
 from shortlist_trainer.towers.pretrained.vision import VisionTower
 from tests.image_fixtures import save_timm_model
+from tests.model_fixtures import encoder_for
 from tests.trainer.word_order import SETTINGS, WORDS, assert_same, fitted, sentences
 
 pytestmark = pytest.mark.usefixtures("quick_heads")
 
 
 def pretrained(folder, data=None):
-    return create_encoder(TrainConfig(str(folder)), read_examples(*data or sentences(8, 0)))
+    return encoder_for(TrainConfig(str(folder)), read_examples(*data or sentences(8, 0)))
 
 
 def changed(before, after):
@@ -111,7 +112,7 @@ def test_mixed_precision_learns_and_leaves_fp32_weights(small_bert, monkeypatch,
 
 
 def test_a_tree_with_sampled_negatives_grows_on_the_fine_tuned_features(small_bert, monkeypatch):
-    monkeypatch.setattr(stages, "MAX_DENSE_LABELS", 4)
+    monkeypatch.setattr("shortlist_trainer.plan.MAX_DENSE_LABELS", 4)
     monkeypatch.setattr(stages, "HARD_NEGATIVES", 2)
     model = fitted(small_bert, sentences(500, 0), k=2, head="tree", rescore=False)
     assert model.head.kind == "tree"
@@ -165,6 +166,10 @@ def test_batches_hold_every_row_once_and_little_padding():
     assert {len(batch) for batch in first} == {31, 32}
     assert sum(len(batch) * lengths[batch].max() for batch in first) < 1.05 * lengths[rows].sum()
     assert not {frozenset(b.tolist()) for b in first} & {frozenset(b.tolist()) for b in second}
+
+
+def with_preset(options, kind):
+    return plan(Shape(kind, 5000, 10, 5000, 10, 500), options).options
 
 
 @pytest.mark.parametrize(

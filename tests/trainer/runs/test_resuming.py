@@ -18,8 +18,8 @@ from shortlist_trainer.runs.checkpoints import Checkpoints
 from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.run import Run, fingerprint
 from shortlist_trainer.tklr import stages
-from shortlist_trainer.towers import create_encoder
 from tests.image_fixtures import noise
+from tests.model_fixtures import encoder_for
 from tests.trainer.word_order import assert_same, fitted, sentences
 
 
@@ -76,7 +76,7 @@ def test_a_run_resumes_in_the_middle_of_an_epoch(
 @pytest.mark.parametrize("kind", ["transformer", "ngram"])
 def test_a_frozen_run_repeats_no_finished_stage(small_bert, tmp_path, monkeypatch, capsys, kind):
     monkeypatch.setattr("shortlist_trainer.towers.bags.objectives.MIN_STEPS", 5)
-    monkeypatch.setattr(stages, "MAX_DENSE_LABELS", 4)
+    monkeypatch.setattr("shortlist_trainer.plan.MAX_DENSE_LABELS", 4)
     monkeypatch.setattr(stages, "HARD_NEGATIVES", 2)
     encoder, run = small_bert if kind == "transformer" else kind, Run(checkpoints=Checkpoints(tmp_path))
     settings = {"finetune": False, "head": "tree", "k": 2, "epochs": 1}
@@ -110,14 +110,12 @@ def test_a_tree_is_grown_again_if_its_encoder_was_lost(small_bert, tmp_path, mon
 def test_the_fingerprint_follows_content_and_not_paths_or_hardware(small_bert, tmp_path):
     (texts, labels), config = sentences(20, 0), TrainConfig(small_bert)
     examples = read_examples(texts, labels)
-    encoder = create_encoder(config, examples)
+    encoder = encoder_for(config, examples)
     original = fingerprint(config, encoder, None, examples)
     moved = replace(
         config, encoder=str(shutil.copytree(small_bert, tmp_path / "copy")), threads=3, device="cpu"
     )
-    assert (
-        fingerprint(moved, create_encoder(moved, examples), None, replace(examples, source="x")) == original
-    )
+    assert fingerprint(moved, encoder_for(moved, examples), None, replace(examples, source="x")) == original
 
     others = [
         fingerprint(config, encoder, None, read_examples([*texts[:-1], "ant"], labels)),
@@ -139,7 +137,7 @@ def test_the_fingerprint_follows_content_and_not_paths_or_hardware(small_bert, t
 def test_an_image_counts_by_its_content(small_swin, tmp_path):
     path, config = tmp_path / "picture.png", TrainConfig(str(small_swin))
     noise(9, 9).save(path)
-    encoder = create_encoder(config, read_examples([path], ["a"]))
+    encoder = encoder_for(config, read_examples([path], ["a"]))
 
     def print_of(image):
         return fingerprint(config, encoder, None, read_examples([image], ["a"]))

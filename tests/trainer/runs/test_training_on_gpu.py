@@ -44,7 +44,7 @@ def test_a_frozen_encoder_gives_the_features_that_it_does_on_a_cpu(small_bert, o
 @pytest.mark.parametrize("settings", [{"preset": "paper", "loss": "tklr"}, {"head": "tree"}])
 def test_fp16_with_sampled_negatives_resumes(small_bert, on_gpu, monkeypatch, settings):
     monkeypatch.setattr(learner, "amp_dtype", lambda device: torch.float16)
-    monkeypatch.setattr(stages, "MAX_DENSE_LABELS", 4)
+    monkeypatch.setattr("shortlist_trainer.plan.MAX_DENSE_LABELS", 4)
     monkeypatch.setattr(stages, "HARD_NEGATIVES", 2)
     step, taken = learner.Learner.step, []
 

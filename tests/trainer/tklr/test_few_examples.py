@@ -10,9 +10,10 @@ import shortlist
 from shortlist import InputError, Ranker
 from shortlist_core.data.examples import read_examples
 from shortlist_core.format.manifest import Manifest
-from shortlist_trainer.dataset.label_texts import with_label_texts
+from shortlist_trainer.dataset.label_texts import with_label_rows
 from shortlist_trainer.dataset.likeness import name_as_text
-from shortlist_trainer.dataset.split import Split, split_examples
+from shortlist_trainer.dataset.shape import plan_for
+from shortlist_trainer.dataset.split import split_examples
 from shortlist_trainer.runs.config import TrainConfig
 from tests.target_fixtures import QUICK, TOPICS, tagged_rows
 
@@ -108,6 +109,8 @@ def test_texts_stay_examples_where_the_rows_agree_or_the_user_insists():
         examples = read_examples(rows["text"].tolist(), rows[column].tolist())
         texts = dict(zip(catalog["id"], catalog["text"], strict=True))
         examples = replace(examples, catalog=replace(examples.catalog, texts=texts))
-        return with_label_texts(Split(examples, examples, examples), use_names).train.described
+        return with_label_rows(
+            examples, plan_for(examples, TrainConfig(label_names=use_names)).label_rows
+        ).described
 
     assert (text_rows("labels", None), text_rows("labels", True), text_rows("name", None)) == (0, 61, 60)

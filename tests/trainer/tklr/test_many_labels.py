@@ -73,8 +73,8 @@ def test_mining_finds_the_best_wrong_labels():
 
 
 def test_labels_that_are_clustered_in_two_steps_still_hang_under_one_level(monkeypatch):
-    monkeypatch.setattr("shortlist_trainer.trees.building.MAX_LABELS_UNDER_ONE_LEVEL", 1_000)
-    tree, order = one_level_tree(torch.randn(3_000, 8, generator=torch.Generator().manual_seed(0)))
+    monkeypatch.setattr("shortlist_trainer.trees.building.HUGE_TREE_LABELS", 1_000)
+    tree, order = one_level_tree(torch.randn(3_000, 8, generator=torch.Generator().manual_seed(0)), True)
     assert tree.depth == 2 and sorted(order) == list(range(3_000))
     assert 30 <= tree.sizes[0] <= 40 and tree.child_counts[-1].max() <= 125
 
@@ -84,7 +84,7 @@ def test_many_labels_get_all_three_stages_and_a_tree_as_good_as_flat_scoring(
     linear, tmp_path, capsys, monkeypatch
 ):
     if linear:
-        monkeypatch.setattr("shortlist_trainer.trees.growing.MIN_LABELS_FOR_LINEAR_ROUTERS", LABELS)
+        monkeypatch.setattr("shortlist_trainer.plan.MIN_LABELS_FOR_LINEAR_ROUTERS", LABELS)
     vectors, labels = items(3, seed=1)
     shortlist.train(vectors, labels.tolist(), out=tmp_path / "model", m=2, epochs=1)
     log = capsys.readouterr().err

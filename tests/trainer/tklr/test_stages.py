@@ -12,8 +12,9 @@ from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.calibration import fit_temperature
 from shortlist_trainer.heads.fitting import Schedule, fit_head
 from shortlist_trainer.heads.losses import LOSSES, Targets
+from shortlist_trainer.plan import head_plan
 from shortlist_trainer.runs.config import TrainConfig
-from shortlist_trainer.tklr.stages import Stages
+from shortlist_trainer.tklr.stages import Part, Stages
 
 
 def blobs(rows, seed, noise=1.0):
@@ -24,8 +25,9 @@ def blobs(rows, seed, noise=1.0):
 
 
 def final_head(loss="tklr", **settings):
-    stages = Stages(blobs(300, 1), blobs(100, 2), 6, TrainConfig(None, loss, m=2, epochs=4, **settings))
-    return stages.calibrate(stages.train_classifier(stages.relabel(stages.ensemble())))
+    options = TrainConfig(None, loss, m=2, epochs=4, **settings)
+    stages = Stages([Part(blobs(300, 1), blobs(100, 2), 6, head_plan(options, 300, 6, True))], options)
+    return stages.classifiers(stages.relabel(stages.ensemble()))[0]
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -49,7 +51,7 @@ def test_training_stops_early_when_validation_gets_worse():
     train, epochs = blobs(200, 1), []
     contrary = Labelled(train.features, (train.labels + 1) % 6)
     arguments = (train.features, Targets.plain(train.labels), torch.arange(200), LOSSES["ce"])
-    fit_head(FlatHead(16, 6), *arguments, Schedule(40, 50, 3e-3, 0), contrary, epochs.append)
+    fit_head(FlatHead(16, 6), *arguments, Schedule(40, 50, 3e-3, 0), epochs.append, contrary)
     assert len(epochs) < 20
 
 

@@ -9,11 +9,12 @@ from shortlist_core.errors import DataError, InputError
 from shortlist_core.format.manifest import Manifest
 from shortlist_core.format.schema import Preprocessing
 from shortlist_core.inputs.ngrams import NgramPreprocessor
+from shortlist_trainer.dataset.shape import plan_for
 from shortlist_trainer.dataset.split import Split
 from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.run import Run
-from shortlist_trainer.runs.stages import embed
-from shortlist_trainer.towers import create_encoder
+from shortlist_trainer.towers.embedding import embed
+from tests.model_fixtures import encoder_for
 from tests.trainer import word_order
 
 PREAMBLE = "this message is confidential " * 80
@@ -63,7 +64,13 @@ def cut_at_16(request, small_bert):
 
 def embedded(texts, config):
     examples = read_examples(texts, ["a", "b"] * (len(texts) // 2))
-    return embed(create_encoder(config, examples), Split(examples, examples, examples), None, config, Run())
+    return embed(
+        encoder_for(config, examples),
+        Split(examples, examples, examples),
+        None,
+        plan_for(examples, config),
+        Run(),
+    )
 
 
 def test_the_share_of_cut_texts_is_printed(cut_at_16, capsys):
@@ -80,4 +87,4 @@ def test_texts_that_differ_only_after_the_cut_are_refused(cut_at_16):
 
 def test_max_tokens_is_refused_for_vectors():
     with pytest.raises(InputError, match="max_tokens is for text"):
-        TrainConfig(max_tokens=9).check_against(read_examples([[1.0], [2.0]], ["a", "b"]))
+        plan_for(read_examples([[1.0], [2.0]], ["a", "b"]), TrainConfig(max_tokens=9))

@@ -7,12 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shortlist import DataError, InputError
+from shortlist_core.data.examples import read_examples
 from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.losses import LOSSES, Targets
+from shortlist_trainer.pipeline import planned
 from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.trees.building import build_tree, read_taxonomy
 from shortlist_trainer.trees.growing import tune
-from shortlist_trainer.trees.kinds import chosen_head
 from tests.model_fixtures import with_its_rows, write_csv
 from tests.random_trees import WIDTH, node_probabilities, tree_heads
 
@@ -95,7 +96,7 @@ def test_a_faulty_taxonomy_is_named(rows, message, tmp_path):
 )
 def test_a_bad_tree_setting_is_named(given):
     with pytest.raises(InputError, match=next(iter(given))):
-        chosen_head(TrainConfig(**given), 10)
+        planned(read_examples(["a", "b"], ["x", "y"]), None, TrainConfig(**given))
 
 
 @pytest.mark.parametrize("rescore", [True, False])

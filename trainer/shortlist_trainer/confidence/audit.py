@@ -13,18 +13,16 @@ from shortlist_core.data.examples import Examples
 from shortlist_core.data.field_types import with_fields
 from shortlist_core.errors import InputError
 from shortlist_core.system.progress import silenced
-from shortlist_trainer.dataset.split import Prepared
+from shortlist_trainer.dataset.shape import plan_for
 from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.calibration import fit_temperature
+from shortlist_trainer.plan import MAX_DENSE_LABELS, MAX_MARGIN_LABELS, head_plan
 from shortlist_trainer.runs.config import TrainConfig
-from shortlist_trainer.runs.devices import placed
-from shortlist_trainer.runs.processes import Processes
-from shortlist_trainer.runs.run import Run
 from shortlist_trainer.tklr.relabelling import Voter
-from shortlist_trainer.tklr.stages import MAX_DENSE_LABELS, Stages
+from shortlist_trainer.tklr.stages import Part, Stages
 from shortlist_trainer.towers import create_encoder
-from shortlist_trainer.towers.bags.ngram import MAX_MARGIN_LABELS
 from shortlist_trainer.towers.base import Encoder
+from shortlist_trainer.towers.embedding import Prepared, by_tower
 
 FOLDS = 5
 MIN_SCORE = 0.5
@@ -55,27 +53,24 @@ def audit(examples: Examples, config: TrainConfig, device: torch.device) -> Audi
     if len(examples.catalog) > MAX_DENSE_LABELS or len(examples) < FOLDS or len(examples.catalog) < 2:
         raise InputError(f"an audit takes from 2 to {MAX_DENSE_LABELS:,} labels, and at least {FOLDS} rows")
     with silenced():
-        encoder = create_encoder(config, examples := with_fields(examples))
+        examples = with_fields(examples)
+    plan, count = plan_for(examples, config), len(examples.catalog)
+    if len(plan.towers) > 1:  # each as it would be alone, since the recipe for a join memorises
+        alone = plan_for(examples, replace(config, encoder="ngram", cascade=False)).towers[0]
+        plan = replace(plan, towers=(alone, *plan.towers[1:]))
+    encoder, folds = create_encoder(plan, examples), replace(config, m=FOLDS, alpha=1 - 1 / FOLDS)
     rows, groups, logits = Prepared.of(examples, encoder), np.unique(examples.keys, False, True)[1], []
     for place, tower in enumerate(encoder.towers):
-        own, start = rows.of_tower(place), None
+        prepared, start = rows.of_tower(place), None
         if tower.settings.recipe == "margins":
-            features, start = tower.learn([row for (row,) in own.rows], examples, config)
+            features, start = tower.learn([row for (row,) in prepared.rows], examples, config)
         elif tower.learns:  # its table would have memorised the labels in question
             continue
         else:
-            with placed(tower, device):
-                features = (
-                    Run(Processes(device))
-                    .labelled(Encoder(tower), own, "Embedding", encoder.pretrained)
-                    .features
-                )
-        labelled, folds = (
-            Labelled.of(cast(Tensor, features), examples.targets),
-            replace(config, m=FOLDS, alpha=1 - 1 / FOLDS),
-        )
-        stages = Stages(labelled, labelled, len(examples.catalog), folds, hidden=0, start=start)
-        logits.append(_out_of_bag_logits(stages.ensemble_together(groups)))
+            (features,) = by_tower(Encoder(tower), prepared, device, "Embedding")
+        labelled = Labelled.of(cast(Tensor, features), examples.targets)
+        part = Part(labelled, labelled, count, head_plan(folds, len(examples), count, False), start)
+        logits.append(_out_of_bag_logits(list(Stages([part], folds).ensemble(groups))))
     if not logits:
         raise InputError(
             f"with more than {MAX_MARGIN_LABELS} labels, or with names as texts, n-grams memorise their "

@@ -9,17 +9,34 @@ from torch import Tensor
 from shortlist_core.evaluation.metrics import row_scores
 from shortlist_core.format.schema import Figures, Gate
 from shortlist_core.request.options import DEFAULT_K
+from shortlist_trainer.confidence.familiarity import Familiarity
+from shortlist_trainer.dataset.split import Split
 from shortlist_trainer.heads import FlatHead
+from shortlist_trainer.heads.allowance import allowance
 from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.trunks import JoinedTrunk
+from shortlist_trainer.tklr.stages import Stages
+from shortlist_trainer.towers.base import Encoder
 
 UNFAMILIAR_SHARE = 0.05
 """The least common texts are always escalated, since n-grams can be sure of what they have never seen."""
-ALLOWED_LOSS = 0.005
-"""Of the expected top-1, against the joined model."""
 CLEARANCE = 1e-4
 """Relatively. A row that lay just on the gate would fall to either side by rounding."""
 CURVE_SHARES = (0, 0.05, 0.1, 0.2, 0.3, 0.5, 1)
+
+
+def gated(
+    quick: FlatHead, joined: FlatHead, stages: Stages, known: Familiarity, encoder: Encoder, split: Split
+) -> tuple[FlatHead, list[Figures]]:
+    """`cascade`, calibrated. The stages' features gain the column that its gate reads."""
+    commonness = known.commonness(encoder.towers[0], split.valid.inputs)
+    head, curve = cascade(quick, joined, stages.valid, torch.from_numpy(commonness))
+    stages.train, stages.valid = (
+        rows._replace(features=known.features(encoder, head, rows.features, part.inputs))
+        for rows, part in ((stages.train, split.train), (stages.valid, split.valid))
+    )
+    head.calibrate(stages.valid)
+    return head, curve
 
 
 @torch.no_grad()
@@ -37,14 +54,14 @@ def cascade(
     regrets = torch.cat([own.amax(1) - own.gather(1, ids[:, None])[:, 0] for own, ids in pairs])
     order = best.where(commonness >= floor, -1).argsort(stable=True)
     remaining = regrets[order].flip(0).cumsum(0).flip(0) / len(order)
-    count = int(max((remaining > ALLOWED_LOSS).sum(), (commonness < floor).sum()))
+    count = int(max((remaining > allowance(1, len(order))).sum(), (commonness < floor).sum()))
     threshold = (1 - CLEARANCE) * best[order[count]].item() if count < len(order) else 2.0
 
     own = joined.output.weight[:, : trunk.first.width]
     boost = (quick.output.weight.norm() / own.norm()).item()
     rule = Gate(threshold, floor, quick.label_count, quick.multilabel, boost)
-    gated = JoinedTrunk(trunk.first, trunk.second, rule)
-    gated.gate.load_state_dict(quick.output.state_dict())
+    gate = JoinedTrunk(trunk.first, trunk.second, rule)
+    gate.gate.load_state_dict(quick.output.state_dict())
     weights = torch.cat([joined.output.weight, (quick.output.bias - joined.output.bias)[:, None]], 1)
 
     scores = [
@@ -62,4 +79,4 @@ def cascade(
         }
 
     curve = [point(count), *(point(round(share * len(places))) for share in CURVE_SHARES)]
-    return type(joined).over(gated, weights, joined.output.bias), curve
+    return type(joined).over(gate, weights, joined.output.bias), curve

@@ -17,7 +17,7 @@ MIN_MEMBERS = 3
 SAMPLE_ROWS = 10_000
 ROUNDS = 4
 STEPS = 100
-MIN_ROWS, ENOUGH_ROWS = 10, 1_000
+MIN_ROWS = 10
 """Held out, to measure on."""
 TIES = 1e-4
 """Relatively. An input that ties with held-out ones is as familiar as the best of them."""
@@ -65,6 +65,13 @@ class Familiarity(NamedTuple):
         if not getattr(head.trunk, "rule", None):
             return embedded
         return torch.cat([embedded, torch.from_numpy(self.commonness(encoder.towers[0], inputs))[:, None]], 1)
+
+    def padded(self, tower: Tower) -> Self:
+        """For a table that has gained ids, which are not common."""
+        if self.counts is None:
+            return self
+        rows = len(tower.get_parameter("table.weight"))
+        return self._replace(counts=np.pad(self.counts, [(0, rows - len(self.counts)), (0, 0)]))
 
     def nearness(self, features: Tensor) -> np.ndarray:
         """Minus the mean square by which a feature differs from that of the nearest prototype."""

@@ -1,25 +1,18 @@
-"""A label's text as one more example of it, unless the rows say that it is none."""
+"""A label's text as one more example of it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from shortlist_core.data.catalog import Catalog
 from shortlist_core.data.examples import Examples
 from shortlist_core.data.label_sets import LabelSets
-from shortlist_core.errors import InputError
-from shortlist_core.inputs.text import folded
-from shortlist_core.system.progress import note
-from shortlist_trainer.dataset.likeness import WORD, name_as_text, text_of, tf_idf, unit_rows
-from shortlist_trainer.dataset.split import Split
+from shortlist_trainer.dataset.likeness import WORD, name_as_text, text_of
 
 MIN_WORDY_SHARE = 0.8
-JUDGED_LABELS, JUDGED_ROWS = 1_000, 5_000
-MIN_GAIN = 0.003
-"""In the reciprocal rank, for the labels' names to be used."""
+JUDGED_LABELS = 1_000
 SEARCHED_ROWS, MIN_ECHOES = 20_000, 10
 
 
@@ -63,30 +56,18 @@ def described_labels(examples: Examples) -> np.ndarray:
     )
 
 
-def with_label_texts(split: Split, use_names: bool | None) -> Split:
-    train = split.train
-    if (field := text_field(train.kind, train.fields)) is None:
-        if use_names:
-            raise InputError(f"label_names makes examples of texts, but {train.source} holds no text")
-        return split
-    if not use_names and _rows_deny_texts(train, field):
-        note(
-            "The labels' texts do not count as examples, because most rows that have a label's text "
-            "do not have that label; --label-names makes them count"
-        )
-        return split
-    described = described_labels(train)
-    if use_names is None and train.kind == "text" and not (described.all() or train.targets.multilabel):
-        use_names = reads_like_words(train.catalog.names) and _names_help(train, split.valid)
-        if use_names:
-            note(
-                "The labels' names count as examples, which helps on validation; --no-label-names forbids it"
-            )
-    return split._replace(train=with_text_rows(train, np.flatnonzero(described | bool(use_names))))
+def with_label_rows(examples: Examples, which: str) -> Examples:
+    """`which` is the plan's `label_rows`."""
+    if which == "none":
+        return examples
+    return with_text_rows(examples, np.flatnonzero(described_labels(examples) | (which == "all")))
 
 
-def _rows_deny_texts(train: Examples, field: str) -> bool:
-    """As where inputs and labels are things of one kind: no package depends on itself."""
+def texts_mislead(train: Examples, field: str) -> bool:
+    """Whether rows that have a label's text mostly lack that label.
+
+    That is so where inputs and labels are things of one kind: no package depends on itself.
+    """
     rows = {
         str(value.get(field) if field else value).casefold(): row
         for row in range(0, len(train), 1 + len(train) // SEARCHED_ROWS)
@@ -98,39 +79,3 @@ def _rows_deny_texts(train: Examples, field: str) -> bool:
             own = targets.ids[targets.offsets[row] : targets.offsets[row + 1]]
             agrees[row] = agrees.get(row, False) or ids[name] in own
     return len(agrees) >= MIN_ECHOES and 2 * sum(agrees.values()) < len(agrees)
-
-
-def _names_help(train: Examples, valid: Examples) -> bool:
-    """By nearest centroids of TF-IDF on a sample of the labels, which takes a second."""
-    labels, room = [], JUDGED_ROWS
-    sizes = np.bincount(train.targets.ids, minlength=len(train.catalog))
-    for label in list(dict.fromkeys(valid.targets.ids.tolist()))[:JUDGED_LABELS]:
-        if sizes[label] <= room:
-            labels.append(label)
-            room -= sizes[label]
-    if len(labels) < 2:
-        return False
-    chosen = np.sort(labels)
-    rows = [np.flatnonzero(np.isin(part.targets.ids, chosen)) for part in (train, valid)]
-    texts = [
-        str(part.inputs[row])[:300]
-        for part, own in zip((train, valid), rows, strict=True)
-        for row in own.tolist()
-    ]
-    matrix = tf_idf([_trigrams(text) for text in texts + as_inputs(train.catalog, chosen.tolist(), "")])
-    known, true = (
-        np.searchsorted(chosen, part.targets.ids[own]) for part, own in zip((train, valid), rows, strict=True)
-    )
-    owners = csr_array((np.ones(len(known)), (known, np.arange(len(known)))), (len(chosen), len(known)))
-    sums, queries = owners @ matrix[: len(known)], matrix[len(known) : len(texts)]
-
-    def reciprocal_rank(centroids: csr_array) -> float:
-        scores = (queries @ unit_rows(centroids).T).toarray()
-        return float(np.mean(1 / (scores >= scores[np.arange(len(true)), true, None]).sum(1)))
-
-    return reciprocal_rank(sums + matrix[len(texts) :]) > reciprocal_rank(sums) + MIN_GAIN
-
-
-def _trigrams(text: str) -> list[str]:
-    text = folded(text)
-    return [text[start : start + 3] for start in range(len(text) - 2)]

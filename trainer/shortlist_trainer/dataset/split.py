@@ -1,9 +1,8 @@
-"""The rows of a run: split so that held-out figures hold for new inputs, and prepared for an encoder."""
+"""The rows of a run, split so that held-out figures hold for new inputs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from operator import itemgetter
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -15,8 +14,8 @@ from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.data.labels import warn_of_near_misses
 from shortlist_core.errors import DataError, InputError
 from shortlist_core.system.progress import note, warn
+from shortlist_trainer.plan import default_holdout
 from shortlist_trainer.runs.config import TrainConfig
-from shortlist_trainer.towers.base import Encoder, Mapped
 
 MAX_USERS_HELD_OUT = 25_000
 
@@ -25,24 +24,47 @@ class Split(NamedTuple):
     train: Examples
     valid: Examples
     calibration: Examples
+    """These two have one row for each held-out input, without its weight."""
+    held_out: Examples | None = None
+    """All held-out rows, for the last pass; unless the caller gave them."""
+    places: Any = None
+    """Of their inputs, among the validation and then the calibration rows."""
 
 
-def split_examples(examples: Examples, valid: Examples | None, config: TrainConfig) -> Split:
-    """All three parts have the catalog of `examples`."""
+def check_learnable(examples: Examples) -> None:
     if len(names := examples.catalog.names) < 2:
         raise DataError(f"{examples.source} has only one label, {names[0]!r}; ranking needs at least two")
-    histories = isinstance(examples.inputs, Histories)  # users may well share one
-    if not histories and (examples.keys == examples.keys[0]).all():
+    users_may_share_one = isinstance(examples.inputs, Histories)
+    if len(examples) > 1 and not users_may_share_one and (examples.keys == examples.keys[0]).all():
         raise DataError(
             f"all rows of {examples.source} have the same input, so nothing tells the labels apart"
         )
-    if valid is None:
-        train, held_out = (_last_events if examples.columns.user else _held_out)(examples, config)
-    else:
-        train, held_out = examples, _known(_drawn(valid, config.seed), examples)
+
+
+def judgeable_rows(examples: Examples) -> np.ndarray:
+    """For leave-one-out. A label's only row cannot be found without itself, and a copy gives a row away."""
+    labels, (_, inputs, copies) = examples.targets.ids, np.unique(examples.keys, False, True, True)
+    fair = (np.bincount(labels)[labels] > 1) & (copies[inputs] == 1)
+    return np.flatnonzero(fair[: len(labels) - examples.described])
+
+
+def split_examples(examples: Examples, valid: Examples | None, options: TrainConfig) -> Split:
+    """All parts have the catalog of `examples`."""
+    names, every, places = examples.catalog.names, None, None
+    histories = isinstance(examples.inputs, Histories)
+    if valid is not None:
+        train, held_out = examples, _known(_drawn(valid, options.seed), examples)
         if not histories:
             warn_of_overlap(held_out, train.keys)
-    train = train if histories else _merged(train)
+    elif examples.columns.user:
+        train, held_out = _last_events(examples, options)
+        every, places = held_out, np.arange(len(held_out))
+    else:
+        train, every, inputs = _held_out(examples, options)
+        drawn = _one_each(inputs, every.targets.weights, options.seed)
+        held_out, order = every.take(drawn.tolist()), inputs[drawn].argsort()
+        places = order[np.searchsorted(inputs[drawn], inputs, sorter=order)]
+    train = train if histories else merged(train)
     held_out = replace(
         held_out, targets=replace(held_out.targets, weights=np.ones(len(held_out), np.float32))
     )
@@ -51,12 +73,9 @@ def split_examples(examples: Examples, valid: Examples | None, config: TrainConf
         f"{len(names):,} labels; {len(train):,} rows for training, "
         f"{chosen:,} for validation and {len(held_out) - chosen:,} to calibrate coverage"
     )
-    return Split(train, held_out.take(range(chosen)), held_out.take(range(chosen, len(held_out))))
-
-
-def default_holdout(rows: int) -> int:
-    """A tenth of a small set. Past 2,000 rows a figure gains little precision, so the share shrinks."""
-    return max(1, min(rows // 10, 2_000), min(rows // 25, 20_000))
+    return Split(
+        train, held_out.take(range(chosen)), held_out.take(range(chosen, len(held_out))), every, places
+    )
 
 
 def coverage_rows(held_out: int) -> int:
@@ -92,7 +111,8 @@ def split_rows(
     return rows[~held], rows[held]
 
 
-def _held_out(examples: Examples, config: TrainConfig) -> tuple[Examples, Examples]:
+def _held_out(examples: Examples, config: TrainConfig) -> tuple[Examples, Examples, np.ndarray]:
+    """The training rows, the held-out ones, and a number for the input of each of those."""
     by_input = config.split != "row"
     if not by_input and (examples.targets.weights != 1).any():
         raise InputError("--split row cannot divide a weighted row between the two sides; leave it out")
@@ -125,8 +145,7 @@ def _held_out(examples: Examples, config: TrainConfig) -> tuple[Examples, Exampl
     if repeats:
         side = "Equal inputs stay on one side of the split" if by_input else "The figures count those too"
         note(f"{repeats:,} of {len(examples):,} rows repeat another's input. {side}")
-    held = held[_one_each(inputs[held], examples.targets.weights[held], config.seed)]
-    return examples.take(train.tolist()), examples.take(held.tolist())
+    return examples.take(train.tolist()), examples.take(held.tolist()), inputs[held]
 
 
 def _one_each(inputs: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
@@ -145,8 +164,6 @@ def _drawn(valid: Examples, seed: int) -> Examples:
 
 def _last_events(events: Examples, config: TrainConfig) -> tuple[Examples, Examples]:
     """Users' last events are held out, since a random one would be predicted from its own future."""
-    if config.split:
-        raise InputError("--split is not for events, where each user's last one is held out")
     assert isinstance(events.inputs, Histories)
     last = last_events(events)
     last = np.random.default_rng(config.seed).permutation(last[events.inputs.starts[last] < last])
@@ -160,7 +177,7 @@ def _last_events(events: Examples, config: TrainConfig) -> tuple[Examples, Examp
     return events.take(np.delete(np.arange(len(events)), held).tolist()), events.take(held.tolist())
 
 
-def _merged(examples: Examples) -> Examples:
+def merged(examples: Examples) -> Examples:
     """Rows with the same input and labels as one, with the sum of their weights."""
     targets, first = examples.targets, dict[tuple[int, bytes], int]()
     rows = np.arange(len(examples))
@@ -170,8 +187,8 @@ def _merged(examples: Examples) -> Examples:
     if len(kept := np.unique(rows)) == len(examples):
         return examples
     weights = np.bincount(rows, targets.weights)[kept].astype(np.float32)
-    merged = examples.take(kept.tolist())
-    return replace(merged, targets=replace(merged.targets, weights=weights))
+    distinct = examples.take(kept.tolist())
+    return replace(distinct, targets=replace(distinct.targets, weights=weights))
 
 
 def _numbered(values: np.ndarray) -> np.ndarray:
@@ -212,29 +229,3 @@ def _known(valid: Examples, train: Examples) -> Examples:
     known = known[np.argsort(valid.keys[known], kind="stable")]  # hashes are as good as random
     targets = replace(targets.only(targets.ids >= 0), multilabel=train.targets.multilabel)
     return replace(valid, targets=targets, catalog=catalog).take(known.tolist())
-
-
-class Prepared(NamedTuple):
-    """Examples in the form that an encoder reads."""
-
-    rows: Sequence[Any]
-    truth: LabelSets
-    originals: np.ndarray
-    """For each row, the first with its input. That one alone is embedded."""
-    inputs: Sequence[Any]
-
-    @classmethod
-    def of(cls, examples: Examples, encoder: Encoder) -> Self:
-        if isinstance(
-            examples.inputs, Histories
-        ):  # prepared all at once, they would be copies of every prefix
-            rows = Mapped(encoder.prepare, examples.inputs)
-            return cls(rows, examples.targets, np.arange(len(examples)), examples.inputs)
-        distinct, places = np.unique(examples.originals, return_inverse=True)
-        own = examples.take(distinct.tolist()).each(encoder.prepare)
-        return cls(
-            [own[place] for place in places.tolist()], examples.targets, examples.originals, examples.inputs
-        )
-
-    def of_tower(self, place: int) -> Self:
-        return self._replace(rows=Mapped(itemgetter(slice(place, place + 1)), self.rows))

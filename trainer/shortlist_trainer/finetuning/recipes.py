@@ -1,10 +1,8 @@
-"""The settings of fine-tuning: our defaults, and the TkLR paper's."""
+"""The settings of fine-tuning, which follow the size of the encoder."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 from shortlist_trainer.runs.config import TrainConfig
-from shortlist_trainer.tklr.stages import BASE_CLASSIFIERS
 
 
 @dataclass(frozen=True)
@@ -20,13 +18,6 @@ class Recipe:
     """A step reads few of the token embeddings, but would update them all: often most of the weights."""
 
 
-_PAPER = {
-    # BERT reads 512 tokens.
-    "text": TrainConfig("google-bert/bert-base-uncased", epochs=20, batch_size=10, learning_rate=2e-5),
-    "image": TrainConfig(
-        "timm/swin_small_patch4_window7_224.ms_in1k", epochs=100, batch_size=64, learning_rate=5e-5
-    ),
-}
 _WEIGHT_DECAY = {"text": 0.01, "image": 0.05}
 
 SMALL_ENCODER = 25_000_000
@@ -34,14 +25,6 @@ SMALL_ENCODER = 25_000_000
 LEARNING_RATES = {"text": (2e-5, 1e-4), "image": (1e-5, 2e-5)}
 """For the largest encoders, and the full rate. Vision transformers forget the fastest."""
 HEAD_LEARNING_RATE = 1e-3
-
-
-def with_preset(config: TrainConfig, kind: str) -> TrainConfig:
-    """Fill in what the caller left open."""
-    if config.preset is None or kind not in _PAPER:
-        return config
-    preset: dict[str, Any] = vars(_PAPER[kind]) | {"loss": "tklr-paper", "m": BASE_CLASSIFIERS[kind]}
-    return replace(config, **{name: value for name, value in preset.items() if getattr(config, name) is None})
 
 
 def chosen_recipe(config: TrainConfig, kind: str, rows: int, weights: int) -> Recipe:

@@ -17,14 +17,16 @@ from shortlist_trainer.finetuning.batches import Batches
 from shortlist_trainer.finetuning.learner import Classifier, History, Learner, Verdict, run_epochs
 from shortlist_trainer.finetuning.recipes import chosen_recipe
 from shortlist_trainer.heads import FlatHead
-from shortlist_trainer.heads.base import Grown
+from shortlist_trainer.heads.fitting import seed_stage
 from shortlist_trainer.heads.losses import LOSSES, Targets
 from shortlist_trainer.runs.checkpoints import State, json_of, json_state
-from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.devices import amp_dtype, placed
-from shortlist_trainer.runs.stages import CheckpointedStages, head_state, restored_head, targets_state
+from shortlist_trainer.tklr.ensemble import bags
 from shortlist_trainer.tklr.relabelling import Voter, vote
-from shortlist_trainer.tklr.stages import with_grown_head
+from shortlist_trainer.tklr.stages import Stages
+from shortlist_trainer.tklr.states import head_state, restored_head, targets_state
+from shortlist_trainer.towers.base import Encoder
+from shortlist_trainer.towers.embedding import Prepared, labelled, shared_out
 
 MAX_LOADERS = 8
 SAMPLE_ROWS = 2_000
@@ -37,13 +39,13 @@ _FROZEN_IS_BETTER = (
 class FineTuner:
     """Every process makes the same calls. A classifier starts from a frozen head, which the leader trains."""
 
-    def __init__(self, frozen: CheckpointedStages, config: TrainConfig) -> None:
-        self.frozen, self.config, self.run, self.encoder = frozen, config, frozen.run, frozen.encoder
-        self.train, self.valid = frozen.rows
+    def __init__(self, stages: Stages, encoder: Encoder, rows: list[Prepared]) -> None:
+        self.stages, self.encoder, self.run, (self.train, self.valid) = stages, encoder, stages.run, rows
+        self.config, (self.part,) = (config := stages.options), stages.parts
         self.processes, self.device = self.run.processes, self.run.processes.device
         weights = sum(w.numel() for w in set(self.encoder.parameters()) - set(self.encoder.vocabulary))
         self.recipe = recipe = chosen_recipe(config, self.encoder.input, len(self.train.rows), weights)
-        self.tunes_bases = bool(config.preset) and frozen.relabels
+        self.tunes_bases = bool(config.preset) and stages.relabels
         self.number_format = str(amp_dtype(self.device) or torch.float32).removeprefix("torch.")
         note(
             f"Fine-tuning on {self.processes.count} x {self.device.type} in {self.number_format}: "
@@ -54,59 +56,56 @@ class FineTuner:
     def ensemble(self) -> Iterator[Voter]:
         """In the paper's preset, each base classifier has an encoder of its own."""
         if not self.tunes_bases:
-            yield from self.frozen.ensemble()
-        for index in range(self.frozen.m * self.tunes_bases):
-            name = f"Stage 1: base classifier {index + 1} of {self.frozen.m}"
+            yield from self.stages.ensemble()
+        for index in range(self.part.plan.m * self.tunes_bases):
+            name = f"Stage 1: base classifier {index + 1} of {self.part.plan.m}"
             state = self.run.together(f"{name}, finished", partial(self._base_classifier, name, index))
             self.run.checkpoints.discard(name)
             if self.processes.leads:
                 yield Voter(restored_head(state), state["features"])
 
     def relabel(self, ensemble: Iterable[Voter]) -> Targets:
+        if not self.tunes_bases:
+            return self.stages.relabel(ensemble)
+        plain, k = self.stages.plain, self.config.k
+
         def voted() -> State:
             voters = list(ensemble)
-            return self.processes.from_leader(
-                lambda: targets_state(vote(voters, self.frozen.plain, self.config.k))
-            )
+            return self.processes.from_leader(lambda: targets_state(vote(voters, plain, k)))
 
-        if self.tunes_bases:
-            return Targets(**self.run.together("Stage 2: pseudo-labels", voted))
-        return Targets(**self.processes.from_leader(lambda: targets_state(self.frozen.relabel(ensemble))))
+        return Targets(**self.run.together("Stage 2: pseudo-labels", voted))
 
-    def train_classifier(self, targets: Targets) -> FlatHead:
+    def classifiers(self, targets: Targets) -> list[FlatHead]:
         """It changes the encoder."""
-        frozen, loss = self.frozen, self.config.objective
-        self.start = restored_head(
-            self.processes.from_leader(lambda: head_state(frozen.calibrate(frozen.train_classifier(targets))))
-        )
+        (self.start,), loss = self.stages.classifiers(targets), self.config.objective
         model = Classifier(self.encoder, copy.deepcopy(self.start), loss, self.device)
         with placed(model, self.device):
             rows = torch.arange(len(self.train.rows))
             self.history = self._tuned(f"Stage 3: fine-tuning with {loss.name}", 0, model, rows, targets)
-            run = self.run.after(self.encoder)
-            valid = run.labelled(self.encoder, self.valid, "Embedding validation rows, fine-tuned")
-        self.tuned = replace(frozen, valid=valid, run=run)
-        return model.head
+            self.run = self.run.after(self.encoder)
+            self.tuned_valid = labelled(
+                self.run, self.encoder, self.valid, "Embedding validation rows, fine-tuned"
+            )
+        return [model.head.requires_grad_(False)]
 
-    def trained(self, all_rows: bool) -> CheckpointedStages:
-        """The stages on the tuned encoder's features: of all training rows, or of a sample."""
+    def frozen(self, all_rows: bool) -> Stages:
+        """The leader's stages on the tuned encoder's features: of all training rows, or of a sample."""
         part = self.train
         if not all_rows:
             rows = np.arange(0, len(part.rows), 1 + len(part.rows) // SAMPLE_ROWS)
             part = part._replace(truth=part.truth.take(rows), originals=rows)
         with placed(self.encoder, self.device):
-            self.tuned.train = self.tuned.run.labelled(
-                self.encoder, part, "Embedding training rows, fine-tuned"
-            )
-        return self.tuned.without_encoder()
+            train = labelled(self.run, self.encoder, part, "Embedding training rows, fine-tuned")
+        self.stages.run = self.stages.run.alone()
+        tuned = replace(self.part, train=train, valid=self.tuned_valid)
+        return replace(self.stages, parts=[tuned], run=self.run.alone())
 
-    def record(self, flat: FlatHead, grown: Grown) -> TrainingRecord:
-        frozen = self.frozen.record(self.start)
+    def record(self, flat: FlatHead) -> TrainingRecord:
+        frozen = self.stages.record(self.start)
         log_losses = [verdict["log_loss"] for verdict in self.history.epochs]
-        if self.start.fit_temperature(*self.frozen.valid)[1] < min(log_losses):
+        if self.start.fit_temperature(*self.stages.valid)[1] < min(log_losses):
             warn(_FROZEN_IS_BETTER)
-        own = frozen.loss if grown.head is flat else f"{frozen.loss}, fine-tuned"
-        rows = {own: flat.measure(*self.tuned.valid)}
+        rows = {frozen.loss: flat.measure(*self.tuned_valid)}
         rows |= {f"{name}, frozen": figures for name, figures in frozen.validation.items()}
         facts = FinetuningRecord(
             **vars(self.recipe),
@@ -118,29 +117,32 @@ class FineTuner:
             best_epoch=self.history.best + 1,
             log_loss_by_epoch=log_losses,
         )
-        record = replace(frozen, validation=rows, finetuning=facts._asdict())
-        return with_grown_head(record, flat, grown, self.tuned.valid)
+        return replace(frozen, validation=rows, finetuning=facts._asdict())
 
     def _base_classifier(self, name: str, index: int) -> State:
-        frozen, from_leader = self.frozen, self.processes.from_leader
-        targets = Targets(**from_leader(lambda: targets_state(frozen.plain)))
-        start = from_leader(
-            lambda: head_state(frozen.base_classifier(index)) | {"rows": frozen.base_rows(index)}
-        )
+        targets = self.stages.plain
+
+        def started() -> State:
+            seed_stage(self.config.seed, 1)
+            seen = bags(np.arange(len(self.train.rows)), self.part.plan.m, self.config.alpha)[:, [index]]
+            (head,) = self.part.base_classifiers(targets, seen)
+            return head_state(head) | {"rows": seen.nonzero()[:, 0]}
+
+        start = self.processes.from_leader(started)
         model = Classifier(copy.deepcopy(self.encoder), restored_head(start), LOSSES["ce"], self.device)
         with placed(model, self.device):
             history = self._tuned(name, 1 + index, model, start["rows"], targets)
-            features = self.run.embed(model.encoder, self.train.rows, "Embedding training rows")
+            features = shared_out(self.run, model.encoder, self.train.rows, "Embedding training rows")
         model.head.apply_temperature(history.epochs[history.best]["temperature"])
         return head_state(model.head) | {"features": features}
 
     def _tuned(self, name: str, number: int, model: Classifier, rows: Tensor, targets: Targets) -> History:
-        recipe, schedule, seed = self.recipe, self.frozen.schedule, (self.config.seed, 5, number)
+        recipe, schedule, seed = self.recipe, self.part.plan.schedule, (self.config.seed, 5, number)
         batches = Batches(
             model.encoder, self.train.rows, rows, recipe.batch_size, seed, self.processes, self._loaders()
         )
         # Under sampling, Adam's ε is sized for the gradient of one row of the batch.
-        adam_eps = schedule.adam_eps * (schedule.batch_size / recipe.batch_size) ** self.frozen.samples
+        adam_eps = schedule.adam_eps * (schedule.batch_size / recipe.batch_size) ** self.part.plan.sampled
         model.head.constrain()  # takes the frozen head's temperature out again
         learner = Learner(model, recipe, adam_eps, self.processes)
         return run_epochs(name, learner, batches, targets, partial(self._verdict, model), self.run)
@@ -156,13 +158,13 @@ class FineTuner:
 
     def _verdict(self, model: Classifier) -> Verdict:
         with silenced():
-            features = self.run.embed(model.encoder, self.valid.rows, "Embedding validation rows")
+            features = shared_out(self.run, model.encoder, self.valid.rows, "Embedding validation rows")
 
         def judged() -> State:
             if not features.isfinite().all():
                 return json_state({"log_loss": float("nan")})
             head = copy.deepcopy(model.head).cpu().eval()
-            temperature, log_loss = head.fit_temperature(features, labels := self.frozen.valid.labels)
+            temperature, log_loss = head.fit_temperature(features, labels := self.stages.valid.labels)
             figures = head.measure(features, labels)
             return json_state(figures | {"temperature": temperature, "log_loss": log_loss})
 

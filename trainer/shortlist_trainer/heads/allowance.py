@@ -1,15 +1,25 @@
-"""The accuracy that a smaller model may cost, be it by int8 or by fewer n-grams."""
+"""The accuracy that a faster or smaller model may cost: by int8, fewer n-grams, a search or a cascade."""
+
+import math
 
 from shortlist_core.format.schema import Figures
 
-ALLOWED_LOSSES = {"top1": 0.005, "top5": 0.003}
+JUDGED = ("top1", "top5")
+
+
+def allowance(accuracy: float, rows: int) -> float:
+    """The loss to allow on so many validation rows, so that new rows lose under one point.
+
+    Where few answers are right, as with next items, a point is a large part of them.
+    """
+    return max(0.005, 0.01 - 0.4 / math.sqrt(rows)) * min(1, 2 * accuracy)
 
 
 def accuracy_lost(whole: Figures, smaller: Figures) -> str | None:
     """What the smaller model loses on the same validation rows, if that is too much."""
-    for name, allowed in ALLOWED_LOSSES.items():
-        # One row may be a near tie. Where few answers are right, a point is a large part of them.
-        allowed *= min(1, 4 * whole[name])
-        if (loss := whole[name] - smaller[name]) > max(allowed, 1 / whole["rows"]) + 1e-9:
+    rows = int(whole["rows"])
+    for name in JUDGED:
+        # One row may be a near tie.
+        if (loss := whole[name] - smaller[name]) > max(allowance(whole[name], rows), 1 / rows) + 1e-9:
             return f"{100 * loss:.2f} points of {name.replace('top', 'top-')} on validation"
     return None

@@ -116,6 +116,10 @@ class Head(nn.Module, ABC):
     def calibrate(self, valid: Labelled) -> None:
         self.apply_temperature(self.fit_temperature(*valid)[0])
 
+    def flat_temperature(self, valid: Labelled) -> float | None:
+        """What calibrates scoring every label, for a head whose own temperature suits only its search."""
+        return None
+
     def losses(self, features: Tensor, targets: Targets, loss: Loss) -> Tensor:
         """[rows], before their weights."""
         return loss.function(*self(features, targets))

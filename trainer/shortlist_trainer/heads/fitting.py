@@ -54,8 +54,8 @@ def fit_head(
     rows: Tensor,
     loss: Loss,
     schedule: Schedule,
-    valid: Labelled | None,
     advance: Callable[[int], None],
+    valid: Labelled | None = None,
 ) -> H:
     """Train on `rows`. With `valid`, stop early and keep the best epoch."""
     batches = math.ceil(len(rows) / schedule.batch_size)

@@ -15,7 +15,7 @@ from shortlist_core.format.compiled import Layer, SearchTree
 from shortlist_core.format.schema import HeadSettings
 from shortlist_core.request.batch import Query, query_feeds
 from shortlist_core.runtime.compiled.search import link_of, search
-from shortlist_trainer.heads.base import Head
+from shortlist_trainer.heads.base import Head, Labelled
 from shortlist_trainer.heads.calibration import best_temperature, fit_temperature, summarised
 from shortlist_trainer.heads.flat import FlatHead
 from shortlist_trainer.heads.losses import NOTHING, Targets
@@ -219,8 +219,10 @@ class TreeHead(Head):
             parameter.div_(temperature)
 
     @torch.no_grad()
-    def flat_temperature(self, features: Tensor, labels: Tensor) -> float:
-        """What calibrates scoring every label. A rescoring tree's own temperature suits only its search."""
+    def flat_temperature(self, valid: Labelled) -> float | None:
+        if not (self.rescore and self.epsilon) or self.multilabel or self.renormalizes:
+            return None
+        features, labels, _ = valid
         slices = zip(self.slices(features[:FLAT_ROWS]), self.slices(labels[:FLAT_ROWS]), strict=True)
         parts = [summarised(self.log_probabilities(some), true) for some, true in slices]
         return fit_temperature(*map(torch.cat, zip(*parts, strict=True)))[0]

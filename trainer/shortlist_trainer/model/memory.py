@@ -67,7 +67,7 @@ class Memory:
             sums.index_add_(0, torch.from_numpy(truth.ids), _scaled(part.values[truth.owners], shares))
             masses += np.bincount(truth.ids, shares, count)
             rows += np.bincount(truth.ids, minlength=count)
-            values = part.values[truth.sizes > 0]
+            values = part.values[np.flatnonzero(truth.sizes)]
             total, squares, seen = total + values.sum(0), squares + values.T @ values, seen + len(values)
         centre, some = total / max(seen, 1), np.flatnonzero(rows)
         overall = squares / seen - centre.outer(centre) if seen > 1 else torch.eye(width)
@@ -102,7 +102,9 @@ class Memory:
         """[ids, width]. `weights` are all labels', by id."""
         centre, known = torch.from_numpy(self.centre), np.isin(ids, self.mean_ids)
         means = centre + float(self.radius) * functional.normalize(weights[ids] - weights.mean(0))
-        means[known] = torch.from_numpy(self.means[np.searchsorted(self.mean_ids, ids[known])]).float()
+        means[np.flatnonzero(known)] = torch.from_numpy(
+            self.means[np.searchsorted(self.mean_ids, ids[known])]
+        ).float()
         return means
 
     def noise(self, rows: int) -> Tensor:

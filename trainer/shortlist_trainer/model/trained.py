@@ -24,8 +24,9 @@ from shortlist_trainer.confidence.familiarity import Familiarity
 from shortlist_trainer.dataset.split import Split
 from shortlist_trainer.heads.base import Grown, Head, Labelled
 from shortlist_trainer.model.memory import Memory, Rows
+from shortlist_trainer.plan import Plan
 from shortlist_trainer.towers import tower_class
-from shortlist_trainer.towers.base import Encoder, Mapped, Tower
+from shortlist_trainer.towers.base import Encoder, Tower
 from shortlist_trainer.trees.kinds import built_head
 
 _TOWER_WEIGHTS = schema.ENCODER_WEIGHTS, schema.JOINED_WEIGHTS
@@ -35,10 +36,12 @@ ROWS_AT_A_TIME = 1 << 14
 
 @dataclass(frozen=True)
 class Holdout:
-    """Real rows that the model did not train on. They are never saved, but formats 1 and 2 hold some."""
+    """Real rows that were held out of training. They are never saved, but formats 1 and 2 hold some."""
 
     inputs: Sequence[Any]
     truth: LabelSets
+    learned: schema.Figures | None = None
+    """Once the last pass has learned them: the model's figures on them, which say nothing of new rows."""
 
     @classmethod
     def load(cls, stored: bytes, kind: str) -> Self:
@@ -52,9 +55,9 @@ class Holdout:
         """A label whose new id is -1 goes, and with it a row that has only that one."""
         truth = self.truth.renumbered(ids)
         if truth.multilabel:
-            return type(self)(self.inputs, truth.only(truth.ids >= 0).distinct())
+            return replace(self, truth=truth.only(truth.ids >= 0).distinct())
         rows = np.flatnonzero(truth.ids >= 0)
-        return type(self)([self.inputs[row] for row in rows], truth.take(rows))
+        return replace(self, inputs=[self.inputs[row] for row in rows.tolist()], truth=truth.take(rows))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +70,7 @@ class TrainedHead:
     holdout: Holdout | None = None
     """The validation rows, on which the first export is checked and measured."""
     calibration: Holdout | None = None
-    """Rows that chose nothing, on which it calibrates `coverage`."""
+    """More of them, in a model of format 1 or 2."""
     memory: Memory | None = None
     measured: dict[str, Any] = field(default_factory=dict)
     """What an export has measured on those rows, for later ones, which have none."""
@@ -79,7 +82,7 @@ class TrainedHead:
     label_ids: np.ndarray | None = None
     """Of the head's labels, unless those are their positions."""
     true_scores: np.ndarray | None = None
-    """For `coverage`, where there are no calibration rows."""
+    """For `coverage`."""
 
     @property
     def ids(self) -> np.ndarray:
@@ -102,12 +105,20 @@ class TrainedHead:
         return self.head.output.weight.detach()[self.positions]
 
     @property
+    def typical_weight(self) -> float:
+        return (
+            self.record.total_weight / self.record.rows
+            if self.record.total_weight and self.record.rows
+            else 1.0
+        )
+
+    @property
     def evidence(self) -> np.ndarray:
         """[ids]: the weight of each label's rows, where a typical row weighs 1."""
         rows = max(self.record.rows, len(self.ids))
         if self.counts is None:
             return (self.positions >= 0) * rows / len(self.ids)
-        return self.counts * (self.record.rows / self.record.total_weight if self.record.rows else 1)
+        return self.counts / self.typical_weight
 
     def remembering(self, values_of: Callable[[Sequence[Any]], Tensor]) -> Self:
         """A model of format 1 or 2 starts its memory from the rows that it holds, and its weights."""
@@ -179,6 +190,7 @@ class TrainedModel(TrainedHead):
         grown: Grown,
         split: Split,
         record: schema.TrainingRecord,
+        plan: Plan,
         familiarity: Familiarity,
         embedded: Sequence[Labelled],
     ) -> Self:
@@ -188,6 +200,7 @@ class TrainedModel(TrainedHead):
         commonest = np.count_nonzero(split.valid.targets.ids == counts.argmax())
         record = replace(
             record,
+            plan=list(map(list, plan.choices)),
             input_column=cast(str | None, columns.input),
             label_column=columns.label if columns.input or columns.fields or columns.user else None,
             label_separator=columns.separator,
@@ -205,7 +218,6 @@ class TrainedModel(TrainedHead):
             head=grown.head,
             catalog=train.catalog,
             holdout=Holdout(split.valid.inputs, split.valid.targets),
-            calibration=Holdout(split.calibration.inputs, split.calibration.targets),
             record=record,
             training_keys=None if encoder.input == "history" else np.unique(train.keys),
             counts=counts.astype(np.float32),
@@ -254,12 +266,6 @@ class TrainedModel(TrainedHead):
             except InputError as error:
                 raise DataError(f"{place(row)}: {error}") from None
         return self.head.trunk(self.features(inputs, "Embedding"))
-
-    def labelled(self, held: Holdout, description: str) -> Labelled:
-        """With the head's own positions as labels."""
-        excluded = self.encoder.excluded(Mapped(self.encoder.prepare, held.inputs))
-        rows = Labelled.of(self.features(held.inputs, description), held.truth, excluded)
-        return rows.renumbered(self.positions)
 
     def save(self, folder: Path) -> None:
         (folder / schema.TRAINING_FOLDER).mkdir()

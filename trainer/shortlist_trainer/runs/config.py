@@ -1,16 +1,13 @@
-"""The settings of a training run."""
+"""The options of a training run, each checked by itself. The plan checks them together."""
 
 import os
 from dataclasses import dataclass
 from numbers import Real
 
-from shortlist_core.data.examples import Examples
 from shortlist_core.errors import InputError
 from shortlist_core.limits import MAX_K
 from shortlist_core.request.options import DEFAULT_K, device_name, whole_number
-from shortlist_core.system.progress import warn
 from shortlist_trainer.heads.losses import LOSSES, Loss
-from shortlist_trainer.trees.building import BUILDERS
 
 _WHOLE_NUMBERS = {
     "k": (1, MAX_K),
@@ -24,7 +21,7 @@ _WHOLE_NUMBERS = {
     "threads": (1, 1024),
 }
 _CHOICES = {
-    "tree": (None, *BUILDERS),
+    "tree": (None, "clusters", "code"),
     "rescore": (None, True, False),
     "finetune": (True, False),
     "cascade": (True, False),
@@ -32,7 +29,6 @@ _CHOICES = {
     "preset": (None, "paper"),
     "split": (None, "input", "row"),
 }
-_TREE_SETTINGS = ("tree", "arity", "taxonomy", "rescore")
 
 
 @dataclass(frozen=True)
@@ -88,41 +84,6 @@ class TrainConfig:
             )
         if self.device is not None:
             object.__setattr__(self, "device", device_name(self.device, ("cpu", "cuda")))
-        if self.head not in ("auto", "tree") and self._tree_settings():
-            raise InputError(
-                f"{self._tree_settings()[0]} is a setting of label trees, but the head is {self.head}"
-            )
-        if self.tree and self.taxonomy:
-            raise InputError("give either tree or taxonomy: each says how the labels are grouped")
-
-    def check_against(self, examples: Examples) -> None:
-        """Refuse a setting that does not fit these examples."""
-        for name, kinds in (("image_size", ["image"]), ("max_tokens", ["text", "record"])):
-            if getattr(self, name) and examples.kind not in kinds:
-                raise InputError(
-                    f"{name} is for {kinds[0]}s, but {examples.source} holds {examples.kind} inputs"
-                )
-        if self.cascade and (self.finetune or examples.kind not in ("text", "record")):
-            cause = "fine-tuning trains one encoder" if self.finetune else f"the inputs are {examples.kind}s"
-            raise InputError(f"a cascade puts n-grams before a frozen text encoder, but {cause}")
-        if examples.targets.multilabel and not self.objective.for_sets:
-            raise InputError(f"the loss {self.objective.name} has no form for several labels a row")
-        if examples.kind == "history" and self.rescore is False:
-            raise InputError("histories need rescore, which lets the scores leave out a history's own items")
-
-    def warn_of_idle_settings(self) -> None:
-        if not self.objective.relabels or self.k == 1:
-            idle = ["m", "alpha", *["k"] * (self.k > 1)]
-            cause = "k = 1" if self.objective.relabels else f"the loss {self.objective.name}"
-            for name in (name for name in idle if getattr(self, name) != getattr(TrainConfig, name)):
-                warn(f"{name} has no part in training, since {cause} takes no pseudo-labels")
-
-    def _tree_settings(self) -> list[str]:
-        return [name for name in _TREE_SETTINGS if getattr(self, name) is not None]
-
-    @property
-    def wants_tree(self) -> bool:
-        return self.head == "tree" or bool(self._tree_settings())
 
     @property
     def objective(self) -> Loss:

@@ -1,33 +1,18 @@
 """Work that the processes of a run share, and that a killed run does not repeat."""
 
-import json
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial, wraps
-from hashlib import sha256
-from importlib.metadata import version
-from typing import Any, ParamSpec, TypeVar
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from shortlist_core.data.events import Histories
-from shortlist_core.data.examples import Examples
 from shortlist_core.errors import DataError
-from shortlist_core.format.atomic import temporary_folder
-from shortlist_core.inputs import KINDS
 from shortlist_core.system.progress import note
-from shortlist_trainer.dataset.split import Prepared
-from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.runs.checkpoints import Checkpoints, State
-from shortlist_trainer.runs.config import TrainConfig
-from shortlist_trainer.runs.devices import fastest_precision
-from shortlist_trainer.runs.embedding_cache import cached
 from shortlist_trainer.runs.processes import Processes
-from shortlist_trainer.towers.base import Encoder, Mapped
-from shortlist_trainer.trees.building import Taxonomy
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -60,10 +45,10 @@ class Run:
         if not self.processes.leads:
             raise _Dismissed
 
-    def alone(self, reason: str) -> "Run":
+    def alone(self, reason: str = "") -> "Run":
         """The leader goes on without the others, on the CPU."""
         self.dismiss_followers()
-        if self.processes != Processes():
+        if reason and self.processes != Processes():
             note(reason)
         return replace(self, processes=Processes())
 
@@ -88,82 +73,11 @@ class Run:
         """Like `Checkpoints.kept`, for a stage that every process takes part in."""
         return self.restored(name) or self.checkpoints.save(name, compute())
 
+    def led(self, name: str, compute: Callable[[], State]) -> State:
+        """Likewise, for a stage that the leader computes for all."""
+        return self.processes.from_leader(lambda: self.checkpoints.kept(name, compute))
+
     def within(self, name: str) -> "Run":
         """For stages whose names recur, as they do for each tower."""
         folder = self.checkpoints.folder
         return replace(self, checkpoints=Checkpoints(folder and folder / name))
-
-    def labelled(self, encoder: Encoder, part: Prepared, name: str, frozen: bool = False) -> Labelled:
-        """A `frozen` pretrained tower runs at its fastest precision, on the rows that are new to it."""
-        distinct, places = np.unique(part.originals, return_inverse=True)
-
-        def embed(positions: Any) -> Tensor:
-            with fastest_precision(self.processes.device) if frozen else nullcontext():
-                return self.embed(encoder, Mapped(part.rows.__getitem__, distinct[positions].tolist()), name)
-
-        def features() -> State:
-            if not frozen or self.processes.count > 1:  # their caches would differ
-                return {"features": embed(slice(None))}
-            contents = [sha256(KINDS[encoder.input].content(part.inputs[row])).digest() for row in distinct]
-            return {"features": cached(encoder_print(encoder), contents, embed)}
-
-        found = self.together(name, features)["features"]
-        return Labelled.of(found if len(distinct) == len(places) else found[places], part.truth)
-
-    def embed(self, encoder: Encoder, rows: Sequence[Any], description: str) -> Tensor:
-        """Each process embeds a share of the rows, and all get the features [rows, dimension]."""
-        rank, count = self.processes.rank, self.processes.count
-        if count == 1:
-            return encoder.embed(rows, description)
-        features = torch.empty(len(rows), encoder.dimension)
-        for source, part in enumerate(self.processes.gathered(encoder.embed(rows[rank::count], description))):
-            features[source::count] = part
-        return features
-
-
-_NOT_BY_VALUE = {"threads", "device", "encoder", "taxonomy", "encoding", "loss"}
-"""A run may go on with other hardware. The others count by their content, not by their path."""
-
-
-def fingerprint(config: TrainConfig, encoder: Encoder, taxonomy: Taxonomy | None, *parts: Examples) -> bytes:
-    """Equal for runs with the same data, encoder and settings. The inputs of `parts` must be valid."""
-    settings = {name: value for name, value in vars(config).items() if name not in _NOT_BY_VALUE}
-    digest = sha256(encoder_print(encoder))
-    add = partial(_add, digest)
-    add(_json(version("shortlist"), settings, config.objective.name, taxonomy))
-    for part in parts:
-        catalog = part.catalog
-        add(
-            _json(part.labels, catalog.names, catalog.texts, catalog.stored()), part.targets.weights.tobytes()
-        )
-        if isinstance(inputs := part.inputs, Histories):
-            add(
-                _json(inputs.catalog.names),
-                *(own.tobytes() for own in (inputs.items, inputs.starts, inputs.ends)),
-            )
-        else:
-            for value in inputs:
-                add(KINDS[part.kind].content(value))
-    return digest.digest()[:12]
-
-
-def encoder_print(encoder: Encoder) -> bytes:
-    digest = sha256()
-    for tower in encoder.towers:
-        with temporary_folder() as folder:
-            tower.preprocessor.save(folder)
-            _add(digest, *(path.read_bytes() for path in sorted(folder.iterdir())))
-        _add(digest, _json(vars(tower.settings) | {"name": "", "revision": ""}, tower.preprocessor.settings))
-    for weight in encoder.state_dict().values():
-        _add(digest, weight.cpu().reshape(-1).view(torch.uint8).numpy().data)
-    return digest.digest()
-
-
-def _add(digest: Any, *contents: Any) -> None:
-    for content in contents:
-        digest.update(len(content).to_bytes(8, "little"))
-        digest.update(content)
-
-
-def _json(*values: object) -> bytes:
-    return json.dumps(values, sort_keys=True, default=str).encode()

@@ -30,7 +30,7 @@ class Together(FlatHead):
         self.output.load_state_dict(parts)
 
     def constrain(self) -> None:
-        if not self._heads[0].multilabel:
+        if not (self._heads[0].multilabel or self._heads[0].renormalizes):
             super().constrain()
 
     def losses(self, features: Tensor, targets: Targets, loss: Loss) -> Tensor:

@@ -32,7 +32,7 @@ class Voter(NamedTuple):
 
     head: FlatHead
     features: Tensor  # [training rows, dimension], from its own encoder
-    seen: Tensor | None = None  # [training rows]: whether it trained on each, if it is linear
+    seen: Tensor | None = None  # [training rows]: whether it trained on each, unless it is fine-tuned
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """A head in closed form, for labels with few examples or none: kernel ridge beside the nearest centroid."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +11,19 @@ from torch.nn import functional
 from shortlist_core.data.examples import Examples
 from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.evaluation.metrics import DEPTH, Placings, summarize
-from shortlist_core.format.schema import Figures
+from shortlist_core.format.schema import Figures, TrainingRecord
+from shortlist_core.system.progress import silenced
+from shortlist_trainer.dataset.split import judgeable_rows, split_rows
 from shortlist_trainer.heads import FlatHead
-from shortlist_trainer.heads.base import SCORES_AT_A_TIME
+from shortlist_trainer.heads.base import SCORES_AT_A_TIME, Labelled
 from shortlist_trainer.heads.calibration import fit_temperature
 from shortlist_trainer.heads.trunks import LENGTH, JoinedTrunk, KernelTrunk, Trunk
+from shortlist_trainer.plan import MAX_KERNEL_ROWS, MIN_JUDGED_ROWS, default_holdout, head_plan
+from shortlist_trainer.runs.config import TrainConfig
+from shortlist_trainer.tklr.stages import Part, Stages
 
-MAX_KERNEL_ROWS = 4_096
-"""The solution takes their cube. With more, only the centroids are scored."""
+METHOD = "ridge"
+BLUR = 0.8
 GAMMA, RIDGE = 3.0, 0.3
 CENTROID_WEIGHT = 1.0
 NGRAM_WEIGHTS = (0.0, 0.15, 0.3)
@@ -25,7 +31,6 @@ NGRAM_WEIGHTS = (0.0, 0.15, 0.3)
 MAX_CODES = 512
 """Up to so many labels have a value each for their ridge score. More share random ones."""
 UNCALIBRATED_SCALE = 20.0
-MIN_JUDGED_ROWS = 10
 
 
 class Solved(NamedTuple):
@@ -34,7 +39,6 @@ class Solved(NamedTuple):
     """By leave-one-out. Without them, the scores are not calibrated."""
     true_scores: np.ndarray
     """Likewise, ascending."""
-    uses_names: bool
     uses_ngrams: bool
 
 
@@ -45,20 +49,13 @@ class _Trial(NamedTuple):
     left_out: Tensor  # [judged rows, labels]: the scores of each, had it not been among the rows
 
 
-def fair_rows(examples: Examples) -> np.ndarray:
-    """For leave-one-out. A label's only row cannot be found without itself, and a copy gives a row away."""
-    labels, (_, inputs, copies) = examples.targets.ids, np.unique(examples.keys, False, True, True)
-    fair = (np.bincount(labels)[labels] > 1) & (copies[inputs] == 1)
-    return np.flatnonzero(fair[: len(labels) - examples.described])
-
-
 @torch.no_grad()
 def solve(towers: list[Tensor], examples: Examples, optional: np.ndarray, may_drop_ngrams: bool) -> Solved:
     """`towers` are each one's features. The `optional` rows, of labels' names, are kept if they help."""
     units, truth = [functional.normalize(features) for features in towers], examples.targets
     labels, count = torch.from_numpy(truth.ids), len(examples.catalog)
     masses = torch.from_numpy(truth.weights / truth.weights.mean()).sqrt()
-    candidates = fair_rows(examples)
+    candidates = judgeable_rows(examples)
     judged = torch.from_numpy(np.random.default_rng(0).permutation(candidates)[: SCORES_AT_A_TIME // count])
     kernels = len(labels) <= MAX_KERNEL_ROWS and examples.described < len(labels)
 
@@ -111,8 +108,36 @@ def solve(towers: list[Tensor], examples: Examples, optional: np.ndarray, may_dr
     head = FlatHead.over(trunk, weights[-1] * (UNCALIBRATED_SCALE / LENGTH), torch.zeros(count))
     left_out = UNCALIBRATED_SCALE * best.left_out
     figures, scores = _calibrated(head, left_out, labels[judged]) if enough else ({}, np.zeros(0, np.float32))
-    return Solved(
-        head, figures, scores, bool(optional.any()) and len(best.rows) == len(labels), bool(best.ngram_weight)
+    return Solved(head, figures, scores, bool(best.ngram_weight))
+
+
+def blends(head: FlatHead, train: Labelled) -> tuple[Labelled, Labelled]:
+    """Rows to train and to tune a tree on: also blends of two, with labels drawn from the head's scores."""
+
+    def drawn(count: int) -> Labelled:
+        first, second = train.features[torch.randint(len(train.features), (2, count))]
+        scores, ids = head.top_k(features := first + BLUR * torch.rand(count, 1) * second, 50)
+        return Labelled(features, ids.gather(1, scores.multinomial(1))[:, 0])
+
+    more = drawn(MAX_KERNEL_ROWS)
+    return Labelled(
+        torch.cat([train.features, more.features]), torch.cat([train.labels, more.labels])
+    ), drawn(2_000)
+
+
+def record(solved: Solved, train: Labelled, rows: int, options: TrainConfig) -> TrainingRecord:
+    """With the baseline that every run reports: cross-entropy, on a held-out part of the rows."""
+    figures, baseline, count = {}, {}, solved.head.label_count
+    if solved.figures:
+        truth, options = train.truth, replace(options, loss="ce", epochs=5)
+        parts = split_rows(truth, max(MIN_JUDGED_ROWS, default_holdout(len(truth))), options.seed)
+        fitted, held = (Labelled.of(train.features[part], truth.take(part)) for part in parts)
+        stages = Stages([Part(fitted, held, count, head_plan(options, len(parts[0]), count, False))], options)
+        with silenced():
+            figures, baseline = {METHOD: solved.figures}, stages.classifiers(stages.plain)[0].measure(*held)
+    unused = 0, 0, 0.0, 0.0, 0.0
+    return TrainingRecord(
+        METHOD, options.k, 0, 1.0, options.seed, rows, *unused, figures, baseline, no_holdout=True
     )
 
 

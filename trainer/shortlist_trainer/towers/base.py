@@ -16,7 +16,9 @@ from shortlist_core.format.schema import TowerSettings
 from shortlist_core.inputs import KINDS
 from shortlist_core.inputs.base import JoinedPreprocessor, Preprocessor
 from shortlist_core.system.progress import progress_bar
-from shortlist_trainer.heads import FlatHead
+from shortlist_trainer.heads import FlatHead, Head
+from shortlist_trainer.heads.base import Labelled
+from shortlist_trainer.plan import TowerPlan
 from shortlist_trainer.runs.config import TrainConfig
 
 HALF_COMMON = 3
@@ -59,11 +61,10 @@ class Tower(nn.Module):
     The constructor builds it from what a model folder stores, without the network, ready for its weights.
     """
 
-    not_pretrained: ClassVar[str | None] = None
-    """If so, why there is nothing to fine-tune."""
+    pretrained: ClassVar[bool] = True
+    """Whether it comes with weights, which can be fine-tuned."""
     learns: ClassVar[bool] = False
-    trains_head = False
-    """Whether it learns the labels' weights to the end, with the run's epochs, batch size and rate."""
+    """Whether it is a table of embeddings that learns from the labels."""
     dimension: int
 
     def __init__(self, settings: TowerSettings, preprocessor: Any) -> None:
@@ -72,17 +73,42 @@ class Tower(nn.Module):
         self.preprocessor: Preprocessor = preprocessor
 
     @classmethod
-    def create(cls, name: str, examples: Examples, config: TrainConfig) -> Self:
+    def create(cls, plan: TowerPlan, examples: Examples) -> Self:
         """A new tower for these training examples."""
         raise NotImplementedError
-
-    def for_a_join(self, examples: Examples) -> Self:
-        """The form of this new tower that does best beside a pretrained one."""
-        return self
 
     def learn(self, rows: Sequence[Any], examples: Examples, config: TrainConfig) -> Learned:
         """Train a tower that `learns` from the labels. It is frozen afterwards."""
         return Learned()
+
+    def project(self, rows: int) -> None:
+        """In place of `learn`, where so few rows could only be memorised."""
+
+    def prune(self, flat: FlatHead, valid: Labelled, inputs: Sequence[Any]) -> Labelled:
+        """Shrink while `flat` does as well on the validation rows, and return their features as they then are."""
+        return valid
+
+    def extend(self, inputs: Sequence[Any]) -> None:
+        """Make room for what is new in these inputs. It reads as nothing until it is learned."""
+
+    def learn_more(
+        self,
+        head: Head,
+        features: Tensor,
+        inputs: Sequence[Any],
+        truth: LabelSets,
+        places: np.ndarray,
+        rows_with: np.ndarray,
+    ) -> Tensor:
+        """Learn rows through the finished head, and return the `features` of their inputs as they then are.
+
+        Row i has the input at places[i], and its labels are positions in the head. `rows_with` says
+        how many rows each id has been learned from.
+        """
+        return features
+
+    def place(self, ids: np.ndarray, weights: Tensor) -> None:
+        """Learn to read labels that an update has added, if labels are among its inputs."""
 
     def excluded(self, rows: Sequence[Any]) -> Tensor | None:
         """[rows, any]: the labels that each row rules out, padded with -1."""
@@ -126,7 +152,7 @@ class Tower(nn.Module):
 class IdentityTower(Tower):
     """The rows are the features."""
 
-    not_pretrained = "has no weights"
+    pretrained = False
 
     def __init__(self, settings: TowerSettings, preprocessor: Any) -> None:
         super().__init__(settings, preprocessor)
@@ -136,8 +162,8 @@ class IdentityTower(Tower):
         return vectors.clone()  # a graph's output cannot be its input
 
     @classmethod
-    def create(cls, name: str, examples: Examples, config: TrainConfig) -> Self:
-        return cls(TowerSettings(name, name), KINDS[examples.kind].vectorizer(examples.inputs))
+    def create(cls, plan: TowerPlan, examples: Examples) -> Self:
+        return cls(TowerSettings(plan.name, plan.name), KINDS[examples.kind].vectorizer(examples.inputs))
 
 
 class Encoder(nn.Module):
@@ -146,19 +172,25 @@ class Encoder(nn.Module):
     def __init__(self, *towers: Tower) -> None:
         super().__init__()
         self.towers: Sequence[Tower] = nn.ModuleList(towers)  # type: ignore[assignment]
+        self._listed = towers  # far quicker to go through than a ModuleList
         self.name = "+".join(tower.settings.name for tower in towers)
         self.input = towers[0].preprocessor.input.name
-        self.dimension = sum(tower.dimension for tower in towers)
-        self.pretrained = not towers[-1].not_pretrained
-        self.trains_head = towers[-1].trains_head
-        self.preprocessor = JoinedPreprocessor([tower.preprocessor for tower in towers])
+        self.pretrained = towers[-1].pretrained
+
+    @property
+    def dimension(self) -> int:
+        return sum(tower.dimension for tower in self.towers)
+
+    @property
+    def preprocessor(self) -> JoinedPreprocessor:
+        return JoinedPreprocessor([tower.preprocessor for tower in self.towers])
 
     @property
     def vocabulary(self) -> list[nn.Parameter]:
         return [table for tower in self.towers for table in tower.vocabulary()]
 
     def prepare(self, value: object) -> tuple[Any, ...]:
-        return self.preprocessor.prepare(value)
+        return tuple(tower.preprocessor.prepare(value) for tower in self._listed)
 
     def length(self, row: tuple[Any, ...]) -> int:
         return sum(
@@ -189,3 +221,9 @@ def lexicon_counts(rows_with: np.ndarray, is_unit: np.ndarray) -> np.ndarray:
     counts = np.stack([np.rint(255 * rows_with / (rows_with + HALF_COMMON)), is_unit], 1).astype(np.uint8)
     counts[0] = 0
     return counts
+
+
+def rows_by_lexicon(counts: np.ndarray) -> np.ndarray:
+    """About the reverse of `lexicon_counts`."""
+    common = counts[:, 0].astype(np.float32)
+    return HALF_COMMON * common / np.maximum(255 - common, 0.5)

@@ -13,13 +13,12 @@ from torch.nn import functional
 from shortlist_core.data.readers.tables import find_column, open_table
 from shortlist_core.errors import DataError
 from shortlist_trainer.heads.shape import Tree
+from shortlist_trainer.plan import HUGE_TREE_LABELS
 
 ROUNDS = 12
 SLACK = 1.25
 """A group may be this much larger than the mean. Equal sizes would tear natural groups apart."""
 LABELS_PER_GROUP, SMALL_GROUP = 100, 50
-MAX_LABELS_UNDER_ONE_LEVEL = 128_000
-"""More labels than this are clustered in two steps."""
 SIMILARITIES_AT_A_TIME = 1 << 22
 
 Groups = tuple[int, ...]
@@ -49,9 +48,9 @@ def cluster_paths(vectors: Tensor, arity: int | None, group_size: int) -> list[G
     return paths
 
 
-def one_level_tree(vectors: Tensor) -> tuple[Tree, np.ndarray]:
+def one_level_tree(vectors: Tensor, huge: bool) -> tuple[Tree, np.ndarray]:
     """Every cluster under the root. The coarse first step of clustering would turn many queries away."""
-    size = SMALL_GROUP if len(vectors) <= MAX_LABELS_UNDER_ONE_LEVEL else LABELS_PER_GROUP
+    size = LABELS_PER_GROUP if huge else SMALL_GROUP
     paths = cluster_paths(vectors, None, size)
     numbers = {path: number for number, path in enumerate(sorted(set(paths)))}
     return Tree.from_paths([(numbers[path],) for path in paths])
@@ -61,7 +60,7 @@ def _fan_out(count: int, arity: int | None, group_size: int) -> tuple[int, int]:
     """How many groups to make of `count` labels, and the most that one may hold."""
     if arity is None:
         groups = math.ceil(count / group_size)
-        groups, room = groups if count <= MAX_LABELS_UNDER_ONE_LEVEL else math.ceil(math.sqrt(groups)), count
+        groups, room = groups if count <= HUGE_TREE_LABELS else math.ceil(math.sqrt(groups)), count
     else:
         room = arity  # what a subtree can hold without making the tree deeper
         while room * arity < count:

@@ -1,6 +1,5 @@
 """Grows a label tree over a trained flat head, and chooses its form and default ε on validation rows."""
 
-import math
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from shortlist_core.evaluation.metrics import DEPTH
 from shortlist_core.request.options import DEFAULT_K
 from shortlist_core.system.progress import note, progress_bar
 from shortlist_trainer.heads import FlatHead, Head, TreeHead
+from shortlist_trainer.heads.allowance import allowance
 from shortlist_trainer.heads.base import Grown, Labelled
 from shortlist_trainer.heads.calibration import best_temperature
 from shortlist_trainer.heads.fitting import Schedule, fit_head, seed_stage
@@ -22,42 +22,55 @@ from shortlist_trainer.heads.losses import Targets
 from shortlist_trainer.heads.sets import SetTreeHead
 from shortlist_trainer.heads.shape import Tree
 from shortlist_trainer.heads.tree import search_rows
-from shortlist_trainer.runs.config import TrainConfig
-from shortlist_trainer.tklr.stages import Stages
-from shortlist_trainer.trees.building import MAX_LABELS_UNDER_ONE_LEVEL, build_tree, one_level_tree
+from shortlist_trainer.plan import Plan
+from shortlist_trainer.trees.building import Taxonomy, build_tree, one_level_tree
 
-MAX_FLAT_LABELS = 5_000
-"""Up to here, scoring every label is about as fast as searching."""
 MAX_OPENED_SHARE = 0.5
 ROUTING_WIDTH = 512
 ROUTER_WEIGHTS = 1 << 24
 """A tree with very many inner nodes gets a narrower routing layer, to stay near this size."""
-MIN_LABELS_FOR_LINEAR_ROUTERS = 25_000
 EPSILONS = [float(f"{2 ** (-halves / 2):.2g}") for halves in range(2, 31)]
 """From 0.5 down to 0.00003."""
 
 
-def grow_tree(stages: Stages, flat: FlatHead, targets: Targets) -> Grown:
+class Growing(NamedTuple):
+    """What a head is grown from, beside the flat one."""
+
+    train: Labelled
+    valid: Labelled
+    targets: Targets
+    plan: Plan
+    taxonomy: Taxonomy | None
+    described: int
+    """How many of the training rows, at the end, are labels' texts."""
+
+
+def grow_tree(flat: FlatHead, growing: Growing) -> Grown:
     """The tuned tree; or `flat`, if a tree was not asked for and would save little."""
-    config, label_count, taxonomy = stages.config, stages.label_count, stages.taxonomy
-    lists = {k: flat.placings(stages.valid, k) for k in tuned_ks(flat)}
+    config, (required, linear, huge), targets = growing.plan.options, growing.plan.tree, growing.targets
+    lists = {k: flat.placings(growing.valid, k) for k in tuned_ks(flat)}
     goal = np.array([_accuracy(placings.ranks, placings.truth, k) for k, placings in lists.items()])
     seed_stage(config.seed, 4)
-    if linear := _suits_linear_routers(config, label_count) and not flat.multilabel:
-        tree, order = one_level_tree(flat.output.weight.detach())
+    if linear:
+        tree, order = one_level_tree(flat.output.weight.detach(), huge)
     else:
-        tree, order = build_tree(flat.output.weight, config.tree or "clusters", config.arity, taxonomy)
+        tree, order = build_tree(
+            flat.output.weight, config.tree or "clusters", config.arity, growing.taxonomy
+        )
     note(f"Label tree: levels of {', '.join(f'{size:,}' for size in tree.sizes)} nodes")
     new_ids = torch.from_numpy(np.argsort(order))
-    valid = stages.valid.renumbered(new_ids.numpy())
+    valid = growing.valid.renumbered(new_ids.numpy())
     targets = targets._replace(positives=new_ids[targets.positives], negatives=None)
     kind = SetTreeHead if flat.multilabel else TreeHead
     untrained, rescore = kind.over(flat, tree, order, 0 if linear else _routing_width(tree)), config.rescore
     if flat.multilabel or flat.renormalizes:  # the two forms cannot share their weights, so none is tried
         untrained.rescore = rescore = rescore is not False
         untrained.output.requires_grad_(not rescore)
-    head = _trained_routers(untrained, stages, targets, valid)
-    setting, figure = tune(head, valid, goal, rescore), "precision at {}" if flat.multilabel else "top-{}"
+    head = _trained_routers(untrained, growing._replace(targets=targets, valid=valid))
+    setting, figure = (
+        tune(head, valid, goal, rescore, huge),
+        "precision at {}" if flat.multilabel else "top-{}",
+    )
     inner = 1 + sum(tree.sizes[:-1])
     facts = (
         f"{'with' if setting.rescore else 'without'} rescoring at ε = {setting.epsilon:g}, a search opens "
@@ -65,37 +78,27 @@ def grow_tree(stages: Stages, flat: FlatHead, targets: Targets) -> Grown:
         f"Its {' / '.join(map(figure.format, lists))} on validation is "
         f"{setting.accuracy[0]:.1%} / {setting.accuracy[1]:.1%}, and flat {goal[0]:.1%} / {goal[1]:.1%}"
     )
-    if not config.wants_tree and setting.nodes_opened > MAX_OPENED_SHARE * inner:
+    if not required and setting.nodes_opened > MAX_OPENED_SHARE * inner:
         note(f"Head: flat, because a tree would save little: {facts}")
         return Grown.unchanged(flat)
     note(f"Head: tree; {facts}")
     return Grown(head, order)
 
 
-def _suits_linear_routers(config: TrainConfig, label_count: int) -> bool:
-    """A search's time is the bytes that it reads. Twice the groups without a hidden layer read 40% fewer.
-
-    That needs small, tight clusters under the root, and rescoring to make up for the rougher routers.
-    """
-    plain = config.tree != "code" and not (config.arity or config.taxonomy) and config.rescore is not False
-    return plain and label_count >= MIN_LABELS_FOR_LINEAR_ROUTERS
-
-
 def _routing_width(tree: Tree) -> int:
     return max(64, min(ROUTING_WIDTH, ROUTER_WEIGHTS // sum(tree.sizes[:-1]) // 32 * 32))
 
 
-def _trained_routers(head: TreeHead, stages: Stages, targets: Targets, valid: Labelled) -> TreeHead:
-    rows, config, flat = len(stages.train.labels), stages.config, stages.schedule
-    if not head.routing and head.label_count > MAX_LABELS_UNDER_ONE_LEVEL:
-        rows -= stages.described  # such routers start at their labels' texts, and a row costs them much
+def _trained_routers(head: TreeHead, growing: Growing) -> TreeHead:
+    (train, valid, targets, plan, *_), rows = growing, len(growing.train.labels)
+    config, flat = plan.options, plan.towers[-1].head.schedule
+    if plan.tree.linear_routers and plan.tree.huge:
+        rows -= growing.described  # such routers start at their labels' texts, and a row costs them much
     batch_size = config.batch_size or min(flat.batch_size, max(256, rows // 1024))
     rate = 3e-3 if head.routing else 1e-3  # linear routers start close to their goal
     schedule, loss = Schedule(flat.epochs, batch_size, rate, flat.weight_decay), config.objective
     with progress_bar(f"Stage 3: routers with {loss.name}", schedule.epochs) as advance:
-        head = fit_head(
-            head, stages.train.features, targets, torch.arange(rows), loss, schedule, valid, advance
-        )
+        head = fit_head(head, train.features, targets, torch.arange(rows), loss, schedule, advance, valid)
     head.calibrate(valid)
     return head
 
@@ -117,21 +120,17 @@ def _accuracy(ranks: np.ndarray, truth: LabelSets, k: int) -> float:
     return np.count_nonzero(ranks <= k) / (len(truth) * k**truth.multilabel)
 
 
-def accuracy_budget(rows: int) -> float:
-    """The loss to allow on this many validation rows, so that new rows lose under one point."""
-    return max(0.005, 0.01 - 0.4 / math.sqrt(rows))
-
-
 @torch.no_grad()
-def tune(head: TreeHead, valid: Labelled, goal: np.ndarray, rescore: bool | None) -> Setting:
+def tune(
+    head: TreeHead, valid: Labelled, goal: np.ndarray, rescore: bool | None, huge: bool = False
+) -> Setting:
     """Give `head` the setting that opens the fewest nodes and is within the budget of flat scoring.
 
     A tree that may not rescore is held to its own exact search, where that is below flat scoring.
     """
     tree, values = head.search_tree(int8=False), head.trunk(valid.features)
-    # Where few answers are right, as with next items, a point is a large part of them.
-    budget, ks = accuracy_budget(len(values)) * np.minimum(1, 2 * goal), tuned_ks(head)
-    if head.label_count > MAX_LABELS_UNDER_ONE_LEVEL:  # the last half point lies past the node budget
+    budget, ks = np.array([allowance(accuracy, len(values)) for accuracy in goal]), tuned_ks(head)
+    if huge:  # the last half point lies past the node budget
         budget = np.maximum(budget, 0.01 * np.minimum(1, 2 * goal))
 
     @cache

@@ -21,14 +21,14 @@ from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.fitting import seed_stage
 from shortlist_trainer.model import TrainedHead, TrainedModel
 from shortlist_trainer.model.memory import Rows
-from shortlist_trainer.towers.bags.history import EXCLUDED_ITEMS, HistoryTower
+from shortlist_trainer.towers import tower_class
+from shortlist_trainer.towers.bags.history import EXCLUDED_ITEMS
+from shortlist_trainer.towers.base import rows_by_lexicon
 from shortlist_trainer.update.promises import MAX_FRESH, for_both, refreshed, true_scores
-from shortlist_trainer.update.revising import Revision
+from shortlist_trainer.update.revising import Revision, counted
 
 Values = Callable[[Sequence[Any], Callable[[int], str]], Tensor]
 """The trunk's output for some inputs, whose places are for errors."""
-MAX_KEYS = 1 << 18
-"""Past these, the hashes of new inputs are not kept."""
 
 
 class Updated(NamedTuple):
@@ -70,15 +70,18 @@ def update(
     if not step:
         truth = examples.targets
         examples = examples.take(np.unique(truth.owners[np.isin(truth.ids, revision.added)]).tolist())
-    changed = _counted(model, catalog, examples, revision.successors)
+    changed = counted(model, catalog, examples)
     memory = replace(memory, scores=scores, added_scores=added)
     changed = replace(changed, head=head, memory=memory, true_scores=for_both(scores, added))
-    return Updated(_with_items(changed.with_ids(catalog, ids), revision.added), step, unseen, before, after)
+    return Updated(
+        _with_encoder(changed.with_ids(catalog, ids), revision.added, examples), step, unseen, before, after
+    )
 
 
 def _opened(old: ModelFiles, catalog: Catalog, threads: int | None) -> tuple[TrainedHead, Values]:
-    """With the exported encoder, which loads far faster, unless it gains items or cannot tell its values."""
-    if old.manifest.export.width and old.manifest.input != "history":
+    """With the exported encoder, which loads far faster, unless it learns too or cannot tell its values."""
+    manifest = old.manifest
+    if manifest.export.width and (manifest.joined_encoder or not tower_class(manifest.encoder.kind).learns):
         ranker = Ranker.load(old.folder, threads=threads)
 
         def exported(inputs: Sequence[Any], place: Callable[[int], str]) -> Tensor:
@@ -95,9 +98,8 @@ def _opened(old: ModelFiles, catalog: Catalog, threads: int | None) -> tuple[Tra
 
 def _rows(model: TrainedHead, examples: Examples, values_of: Values) -> tuple[Rows, Tensor | None]:
     """With weights in units of evidence; and for histories, the items that each holds."""
-    truth, record, histories = examples.targets, model.record, examples.inputs
-    typical = record.total_weight / record.rows if record.total_weight and record.rows else 1.0
-    weights, excluded = truth.weights / np.float32(typical), None
+    truth, histories = examples.targets, examples.inputs
+    weights, excluded = truth.weights / np.float32(model.typical_weight), None
     if isinstance(histories, Histories):  # a user's first event follows nothing
         weights *= histories.starts < histories.ends
         excluded = torch.from_numpy(histories.latest(EXCLUDED_ITEMS))
@@ -126,28 +128,19 @@ def _scored_before(
         np.minimum.at(best := np.full(len(chosen), np.inf), own.truth.owners, ranks)
         figures = {"rows": len(chosen), "top1": float(np.mean(best == 1)), "top5": float(np.mean(best <= 5))}
     added = own._replace(truth=own.truth.only(revision.memory.added[own.truth.ids]))
-    return figures, *(true_scores(revision.head, model.ids, part, held) for part in (own, added))
+    scores, of_added = (true_scores(revision.head, model.ids, part, held) for part in (own, added))
+    return figures, scores, of_added
 
 
-def _counted(model: TrainedHead, catalog: Catalog, examples: Examples, successors: np.ndarray) -> TrainedHead:
-    counts, keys, record = model.counts, model.training_keys, model.record
-    if counts is not None:
-        kept = np.flatnonzero(successors[: len(counts)] >= 0)
-        counts = np.bincount(successors[kept], counts[kept], len(catalog))
-        counts = (counts + examples.targets.counts(len(catalog))).astype(np.float32)
-        record = replace(record, total_weight=record.total_weight + float(examples.targets.weights.sum()))
-    if keys is not None:
-        keys = np.union1d(keys, examples.keys[: max(0, MAX_KEYS - len(keys))])
-    record = replace(record, rows=record.rows + len(examples) - examples.described)
-    return replace(model, record=record, counts=counts, training_keys=keys, holdout=None, calibration=None)
-
-
-def _with_items(model: TrainedHead, added: np.ndarray) -> TrainedHead:
-    """A new item in a history reads as what its label's weights point to."""
-    if not (isinstance(model, TrainedModel) and isinstance(tower := model.tower, HistoryTower)):
+def _with_encoder(model: TrainedHead, added: np.ndarray, examples: Examples) -> TrainedHead:
+    """A table of embeddings learns too: new items, or what is particular to each text."""
+    if not isinstance(model, TrainedModel):
         return model
-    tower.place(added, model.head.output.weight.detach()[model.positions[added]])
-    if (known := model.familiarity).counts is not None:
-        padding = len(model.catalog) + 1 - len(known.counts)
-        known = known._replace(counts=np.pad(known.counts, [(0, padding), (0, 0)]))
-    return replace(model, familiarity=known)
+    tower, known = model.encoder.towers[0], model.familiarity
+    tower.place(added, model.weights_by_id[added])
+    if len(examples) and known.counts is not None and not model.head.renormalizes:
+        distinct, places = np.unique(examples.originals, return_inverse=True)
+        inputs, truth = examples.take(distinct.tolist()).inputs, examples.targets.renumbered(model.positions)
+        features = model.features(inputs, "Embedding")
+        tower.learn_more(model.head, features, inputs, truth, places, rows_by_lexicon(known.counts))
+    return replace(model, familiarity=known.padded(tower))

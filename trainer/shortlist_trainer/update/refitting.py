@@ -17,7 +17,7 @@ from shortlist_trainer.model.memory import Rows
 from shortlist_trainer.update.labels import Labels
 
 ITERATIONS = 25
-PRIOR, BIAS_PRIOR = 15.0, 0.1
+PRIOR, BIAS_PRIOR = 8.0, 0.1
 """The pull toward the old weights, where the values have a variance of 1."""
 MAX_COLUMNS = 1_024
 BLOCK_ROWS, DRAWN = 128, 256

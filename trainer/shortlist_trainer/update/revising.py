@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from shortlist_core.data.catalog import Catalog
+from shortlist_core.data.examples import Examples
 from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.format.schema import Figures
 from shortlist_core.request.options import DEFAULT_K
@@ -22,9 +23,9 @@ from shortlist_trainer.update.promises import true_scores
 from shortlist_trainer.update.refitting import Teacher, refitted
 
 M = TypeVar("M", bound=TrainedHead)
-DRAWN_ROWS, JUDGED_ROWS = 8_192, 4_096
-SPREAD, PAST = 1.75, 2.0
-"""Drawn rows are spread wider and weigh more than real ones, since few of a Gaussian's are close calls."""
+DRAWN_ROWS, ROWS_PER_LABEL, JUDGED_ROWS = 8_192, 128, 4_096
+SPREAD = 1.75
+"""Drawn rows are spread wider than real ones, since few of a Gaussian's are close calls."""
 CARVING_SPREAD = 1.2
 """Where an added or a merged label must find its room among the others."""
 FULL_EXAMPLES = 5
@@ -34,6 +35,8 @@ MAX_LABELS_ALL_LEARNING = 4_096
 """With more, only the new rows' labels and their rivals learn, and only their neighbours are drawn."""
 STEPS = (1.0, 0.25, 0.0625)
 """The weights that the new rows are tried at."""
+MAX_KEYS = 1 << 18
+"""Past these, the hashes of new inputs are not kept."""
 MAX_LOSS = 0.0025
 """Of the drawn rows' top-1."""
 MAX_EXTRA_MISSES, MIN_SUSPECT_ROWS, MIN_SUSPECT_SHARE = 0.25, 20, 0.005
@@ -56,8 +59,7 @@ class Revision(Generic[M]):
     def __init__(self, model: M, catalog: Catalog, rows: Rows) -> None:
         assert model.memory
         self.model, self.catalog, self.head = model, catalog, model.head.on_values()
-        self.successors = catalog.ids_of(catalog.names)
-        self.successors[~catalog.active[self.successors]] = -1
+        self.successors = _successors(catalog)
         self.old = Labels.of(model.head, model.ids)
         self.added = np.setdiff1d(np.flatnonzero(catalog.active), model.ids)
         self.memory = model.memory.renumbered(np.arange(len(model.catalog)), len(catalog)).without(self.added)
@@ -65,7 +67,11 @@ class Revision(Generic[M]):
         self.rows = self._with_new_labels_weighted(rows)
         self.start = self._first_labels()
 
-    def run(self) -> Revised:
+    def run(self, checks: bool = True) -> Revised:
+        """Without `checks`, the rows are learned at their full weight, and there are no figures."""
+        if not checks:
+            memory = self.memory.with_rows(self.rows, self._weights_by_id)
+            return Revised(*self._built(self._refitted(self.rows)), memory, 1.0, {}, {})
         judged = self._judged_rows()
         before = self._found(self.head, self.old.ids, judged)
         for step in (*(() if self._is_noise() else STEPS), 0.0):
@@ -118,7 +124,7 @@ class Revision(Generic[M]):
         if self.model.head.renormalizes or not evidence.any():
             return rows
         totals = np.maximum(truth.counts(len(self.catalog)), FULL_EXAMPLES)
-        factors = np.where(self._is_added, PAST * np.median(evidence[evidence > 0]) / totals, 1)
+        factors = np.where(self._is_added, np.median(evidence[evidence > 0]) / totals, 1)
         np.maximum.at(boosts := np.ones(len(truth), np.float32), truth.owners, factors[truth.ids])
         return rows._replace(truth=replace(truth, weights=truth.weights * boosts))
 
@@ -184,9 +190,13 @@ class Revision(Generic[M]):
             sources = sources[np.isin(self.successors[sources], np.union1d(learning, near[:, :4]))]
         # Half of the rows go by evidence, and half to each label alike.
         evidence = self.memory.evidence[sources]
-        draws = 1 + (DRAWN_ROWS / 2 * (evidence / evidence.sum() + 1 / max(1, len(sources)))).astype(int)
+        draws = 1 + (
+            min(DRAWN_ROWS, ROWS_PER_LABEL * len(sources))
+            / 2
+            * (evidence / evidence.sum() + 1 / max(1, len(sources)))
+        ).astype(int)
         truth = LabelSets.one_each(ids := np.repeat(sources, draws))
-        weights = np.repeat(PAST * evidence / draws, draws).astype(np.float32)
+        weights = np.repeat(evidence / draws, draws).astype(np.float32)
         return Rows(self._drawn(ids), replace(truth, weights=weights)), learning
 
     def _refitted(self, new: Rows) -> Labels:
@@ -250,7 +260,7 @@ class Revision(Generic[M]):
 
     def _harms(self, before: np.ndarray, after: np.ndarray, judged: Rows) -> bool:
         """Whether the trained labels, or the added ones, lose more than chance and new labels account for."""
-        truth, past = self.rows.truth, PAST * self.memory.evidence.sum()
+        truth, past = self.rows.truth, self.memory.evidence.sum()
         claimed = truth.counts(len(self.catalog))[self.added].sum()
         losses, is_added = (before == 1).astype(float) - (after == 1), self.memory.added[judged.truth.ids]
         return any(
@@ -258,3 +268,26 @@ class Revision(Generic[M]):
             for own in (losses[is_added], losses[~is_added])
             if len(own)
         )
+
+
+def _successors(catalog: Catalog) -> np.ndarray:
+    """By id: the label that it has become by merging, or -1 if that is retired."""
+    ids = catalog.ids_of(catalog.names)
+    return np.where(catalog.active[ids], ids, -1)
+
+
+def counted(model: M, catalog: Catalog, examples: Examples) -> M:
+    """With the examples in its counts, which go by the ids of `catalog`."""
+    successors = _successors(catalog)
+    counts, keys, record = model.counts, model.training_keys, model.record
+    if counts is not None:
+        kept = np.flatnonzero(successors[: len(counts)] >= 0)
+        counts = np.bincount(successors[kept], counts[kept], len(catalog))
+        counts = (counts + examples.targets.counts(len(catalog))).astype(np.float32)
+        record = replace(record, total_weight=record.total_weight + float(examples.targets.weights.sum()))
+    if keys is not None:
+        keys = np.union1d(
+            keys, examples.keys[: max(MAX_KEYS - len(keys), len(examples) * bool(model.holdout))]
+        )
+    record = replace(record, rows=record.rows + len(examples) - examples.described)
+    return replace(model, record=record, counts=counts, training_keys=keys, holdout=None, calibration=None)

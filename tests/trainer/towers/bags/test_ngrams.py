@@ -97,7 +97,7 @@ def test_a_compiled_flat_model_answers_as_its_graph_does(flat_model, texts):
 def test_rare_ngrams_stay_where_accuracy_needs_them(tmp_path, monkeypatch):
     """Only a code tells each label from the others, and it stands in one or two training rows."""
     monkeypatch.setattr("shortlist_trainer.towers.bags.ngram.MIN_PRUNED_VALUES", 0)
-    monkeypatch.setattr("shortlist_trainer.runs.stages.PRUNING_LOSS", np.inf)
+    monkeypatch.setattr("shortlist_trainer.towers.bags.ngram.PRUNING_LOSS", np.inf)
     codes = [chr(0x4E00 + number) for number in range(30)]
     labels = [str(number) for number in range(30)]
     train = [f"order {code} is late" for code in codes] + [f"where is order {code} now" for code in codes]

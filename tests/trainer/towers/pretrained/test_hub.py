@@ -16,8 +16,8 @@ from huggingface_hub import constants, snapshot_download
 from shortlist import ModelError
 from shortlist_core.data.examples import read_examples
 from shortlist_trainer.runs.config import TrainConfig
-from shortlist_trainer.towers import create_encoder
 from tests.image_fixtures import encoded, noise, save_timm_model
+from tests.model_fixtures import encoder_for
 from tests.sentence_models import PROMPT, TEXTS, edit_json, embedded, encoder_of, save_sentence_model
 
 NAME, OLD, NEW = "owner/model", "a" * 40, "b" * 40
@@ -186,7 +186,7 @@ def test_a_wrong_revision_is_named(hub, text_commits, tmp_path):
 
 
 def image_encoder(name):
-    return create_encoder(TrainConfig(encoder=str(name)), read_examples(IMAGES, ["a"]))
+    return encoder_for(TrainConfig(encoder=str(name)), read_examples(IMAGES, ["a"]))
 
 
 @pytest.mark.parametrize("name", [NAME, f"hf-hub:{NAME}", "test_resnet.r160_in1k"])

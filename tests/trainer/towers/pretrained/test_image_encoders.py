@@ -13,12 +13,13 @@ from shortlist import InputError, ModelError
 from shortlist_core.data.examples import read_examples
 from shortlist_core.format.schema import Framing, Preprocessing, TowerSettings
 from shortlist_core.inputs import pixels
+from shortlist_trainer.dataset.shape import plan_for
+from shortlist_trainer.plan import SMALL_IMAGE_SIZE
 from shortlist_trainer.runs.config import TrainConfig
-from shortlist_trainer.towers import create_encoder
-from shortlist_trainer.towers.defaults import SMALL_IMAGE_SIZE, default_image_size
 from shortlist_trainer.towers.pretrained.timm_vision import timm_preprocessor
 from shortlist_trainer.towers.pretrained.transformers_vision import transformers_preprocessor
 from tests.image_fixtures import encoded, noise, save_timm_model
+from tests.model_fixtures import encoder_for
 
 PICTURES = [noise(*size) for size in [(32, 32), (500, 375), (333, 501), (224, 224), (259, 256), (640, 57)]]
 EXAMPLES = read_examples(PICTURES[:2], ["a", "b"])
@@ -110,7 +111,7 @@ def saved(model, folder):
 
 
 def tower_of(config, examples):
-    return create_encoder(config, examples).towers[0]
+    return encoder_for(config, examples).towers[0]
 
 
 def features(encoder):
@@ -177,6 +178,9 @@ def test_augmentation_follows_the_seed_and_gradients_reach_the_backbone(small_sw
 
 
 def test_only_thumbnails_get_the_small_default_size():
+    def default_image_size(examples):
+        return plan_for(examples, TrainConfig()).towers[0].image_size
+
     assert default_image_size(read_examples([PICTURES[0], b"damaged"], ["a", "b"])) == SMALL_IMAGE_SIZE
     assert default_image_size(EXAMPLES) is None
 
@@ -189,6 +193,6 @@ def test_an_encoder_that_cannot_read_the_data_is_refused(tmp_path):
         text_folder: "does not read images",
     }.items():
         with pytest.raises((InputError, ModelError), match=cause):
-            create_encoder(TrainConfig(encoder=name), EXAMPLES)
+            encoder_for(TrainConfig(encoder=name), EXAMPLES)
     with pytest.raises(InputError, match="image_size is for images"):
-        TrainConfig(image_size=64).check_against(read_examples(["a"], ["b"]))
+        plan_for(read_examples(["a"], ["b"]), TrainConfig(image_size=64))

@@ -20,6 +20,7 @@ from shortlist_trainer.dataset.likeness import label_features
 from shortlist_trainer.heads import FlatHead
 from shortlist_trainer.heads.losses import NOTHING
 from shortlist_trainer.heads.trunks import LENGTH
+from shortlist_trainer.plan import TowerPlan
 from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.towers.bags.objectives import RowAdagrad, steps
 from shortlist_trainer.towers.base import Learned, Tower, lexicon_counts, loss_weights
@@ -41,8 +42,7 @@ ROWS_AT_A_TIME = 1 << 14
 
 
 class HistoryTower(Tower):
-    not_pretrained = "learns from the labels in every run"
-    learns = trains_head = True
+    pretrained, learns = False, True
     recency: Tensor
 
     def __init__(self, settings: TowerSettings, preprocessor: HistoryPreprocessor) -> None:
@@ -53,17 +53,17 @@ class HistoryTower(Tower):
         self.requires_grad_(False)
 
     @classmethod
-    def create(cls, name: str, examples: Examples, config: TrainConfig) -> Self:
+    def create(cls, plan: TowerPlan, examples: Examples) -> Self:
         preprocessor = HistoryPreprocessor(Preprocessing("items", max_items=MAX_ITEMS), examples.catalog)
-        return cls(TowerSettings(name, name, dimension=DIMENSION), preprocessor)
+        return cls(TowerSettings(plan.name, plan.name, dimension=DIMENSION), preprocessor)
 
     def forward(self, item_ids: Tensor) -> Tensor:
         return functional.normalize((self.table(item_ids) * self.recency[:, None]).sum(1))
 
     def excluded(self, rows: Sequence[Any]) -> Tensor:
         held = [row.ids[:EXCLUDED_ITEMS] for row in rows]
-        width = max(1, *map(len, held))
-        return torch.tensor([ids + [-1] * (width - len(ids)) for ids in held])
+        width = max([1, *map(len, held)])
+        return torch.tensor([ids + [-1] * (width - len(ids)) for ids in held]).long().view(-1, width)
 
     def renumber(self, catalog: Catalog, ids: np.ndarray) -> None:
         cast(HistoryPreprocessor, self.preprocessor).catalog = catalog

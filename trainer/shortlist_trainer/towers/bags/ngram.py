@@ -1,8 +1,8 @@
 """Learned embeddings of n-grams: any script, no download."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
@@ -12,12 +12,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from shortlist_core.data.examples import Examples
+from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.format.schema import Preprocessing, TowerSettings
 from shortlist_core.inputs.fields import FieldPreprocessor
-from shortlist_core.inputs.ngrams import CHARACTERS_PER_WORD, NgramPreprocessor
-from shortlist_core.inputs.text import MAX_CHARACTERS, folded
+from shortlist_core.inputs.ngrams import NgramPreprocessor
+from shortlist_trainer.heads import FlatHead, Head
+from shortlist_trainer.heads.allowance import accuracy_lost
+from shortlist_trainer.heads.base import Labelled
+from shortlist_trainer.plan import TowerPlan
 from shortlist_trainer.runs.config import TrainConfig
-from shortlist_trainer.tklr.stages import MAX_DENSE_LABELS
+from shortlist_trainer.towers.bags.last_pass import goals_of, learn_rows
 from shortlist_trainer.towers.bags.margins import learn_margins
 from shortlist_trainer.towers.bags.objectives import (
     Bags,
@@ -33,12 +37,6 @@ from shortlist_trainer.towers.base import Learned, Tower, lexicon_counts
 MAX_NGRAMS = {128: 1 << 19, 256: 1 << 18, 512: 1 << 18}
 """By the table's width."""
 SAMPLE_ROWS = 20_000
-RECURRING_SHARE = 0.7
-"""Of the words of a set of phrases, at least this share also stands in another text."""
-MAX_MARGIN_LABELS = 255
-"""With a column for each label, the table is then no wider than that of the wording recipe."""
-MAX_NAMES_PER_LABEL = 50
-"""A label with more rows is a class of things, and not one name in several spellings."""
 SPELLED_CHARACTERS = 64
 """Of a document to tag. A title says the most, and runs of the rest would take most of the time."""
 WORD_SHARE = 0.35
@@ -48,11 +46,7 @@ PROJECTED = 256
 PRUNING_STEPS = (2, 3, 5)
 """The fewest training rows that an n-gram must stand in."""
 MIN_PRUNED_VALUES = 1 << 20
-MAX_CUT_SHARE = 0.01
-DOCUMENT_WORDS = 2_048
-"""Read where the usual cut would shorten more than that share of the texts."""
-DOCUMENT_CHARACTERS = 300
-"""From this mean length, the n-grams that a text repeats would drown the others."""
+PRUNING_LOSS = 1.01
 
 
 class NgramRecipe(NamedTuple):
@@ -81,12 +75,11 @@ RECIPES = {
 class NgramTower(Tower):
     """For a text, or for all the fields of a record."""
 
-    not_pretrained = "learns from the labels in every run"
-    learns = True
+    pretrained, learns = False, True
 
     def __init__(self, settings: TowerSettings, preprocessor: NgramPreprocessor) -> None:
         super().__init__(settings, preprocessor)
-        self.dimension, self.trains_head = settings.dimension, settings.recipe == "tagging"
+        self.dimension = settings.dimension
         self.table = nn.Embedding(len(preprocessor.vocabulary) + 1, self.dimension, padding_idx=0)
         self.requires_grad_(False)
 
@@ -109,31 +102,21 @@ class NgramTower(Tower):
         return Bags(map(self._own.bag, rows))
 
     @classmethod
-    def create(cls, name: str, examples: Examples, config: TrainConfig) -> Self:
-        inputs = examples.inputs
-        if examples.fields:
-            names = [field["name"] for field in examples.fields if field["type"] == "text"]
-            texts = [str(record[name]) for record in inputs for name in names if record.get(name)]
-        else:
-            inputs = texts = [
-                text for text in inputs if isinstance(text, str)
-            ]  # `prepare` reports the others
-        chosen = _chosen_recipe(texts, examples)
-        recipe = RECIPES["wording" if chosen == "margins" else chosen]  # both read the same n-grams
-        settings, kind = _preprocessing(chosen, texts, config), NgramPreprocessor
+    def create(cls, plan: TowerPlan, examples: Examples) -> Self:
+        recipe, kind = (
+            RECIPES.get(plan.recipe or "", RECIPES["wording"]),
+            NgramPreprocessor,
+        )  # margins reads the same
+        reading: dict[str, Any] = {"max_words": plan.max_tokens, "damped": plan.documents or None}
+        reading["spelled"] = SPELLED_CHARACTERS if plan.title_only else None
+        settings = Preprocessing("ngrams", longest=recipe.longest, words=recipe.words, **reading)
         if examples.fields:
             settings, kind = replace(settings, kind="fields", fields=list(examples.fields)), FieldPreprocessor
-        preprocessor = kind.of_inputs(inputs, settings, MAX_NGRAMS[recipe.dimension])
-        dimension = len(examples.catalog) + 1 if chosen == "margins" else recipe.dimension
-        return cls(TowerSettings(name, name, dimension=dimension, recipe=chosen), preprocessor)
-
-    def for_a_join(self, examples: Examples) -> Self:
-        """For phrases it takes the wording recipe, whose table can say more than a score for each label."""
-        phrases = examples.kind == "text" and not (examples.targets.multilabel or self._own.settings.damped)
-        if self.settings.recipe != "margins" or not phrases:
-            return self
-        settings = replace(self.settings, recipe="wording", dimension=RECIPES["wording"].dimension)
-        return type(self)(settings, self._own)
+        preprocessor = kind.of_inputs(examples.inputs, settings, MAX_NGRAMS[recipe.dimension])
+        dimension = len(examples.catalog) + 1 if plan.recipe == "margins" else recipe.dimension
+        return cls(
+            TowerSettings("ngram", "ngram", dimension=dimension, recipe=cast(str, plan.recipe)), preprocessor
+        )
 
     @property
     def _own(self) -> NgramPreprocessor:
@@ -160,20 +143,59 @@ class NgramTower(Tower):
         self.settings = replace(self.settings, dimension=PROJECTED, recipe="projection")
         self._set_table(torch.randn(len(idf), PROJECTED).sign_() * idf[:, None])
 
-    def prune(self, holds: Callable[[], bool]) -> None:
-        """Drop the rarest n-grams for as long as validation `holds`."""
+    def prune(self, flat: FlatHead, valid: Labelled, inputs: Sequence[Any]) -> Labelled:
+        """Drops the rarest n-grams."""
+        rows, sample = list(map(self._own.prepare, inputs)), valid.first(flat.calibration_rows)
+        loss, figures = cache(lambda: flat.fit_temperature(*sample)[1]), cache(lambda: flat.measure(*sample))
         own, table = self._own, self.table.weight
         size = len(table)
         for fewest in PRUNING_STEPS if table.numel() >= MIN_PRUNED_VALUES else ():
             kept = 1 + int(np.count_nonzero(own.rows_with >= fewest))
             dropped, table[kept:size] = table[kept:size].clone(), 0
-            if not holds():
+            features = torch.cat([self.embed(rows), valid.features[:, self.dimension :]], 1)
+            pruned = sample._replace(features=features[: flat.calibration_rows])
+            # Where the log loss is high, a hundredth of it can hide a point of accuracy.
+            worse = flat.fit_temperature(*pruned)[1] > PRUNING_LOSS * loss()
+            if worse or accuracy_lost(figures(), flat.measure(*pruned)):
                 table[kept:size] = dropped
                 break
-            size = kept
-        self.preprocessor = type(own)(own.settings, own.vocabulary[: size - 1])
-        self._own.rows_with = own.rows_with[:size]
-        self._set_table(table[:size])
+            size, valid = kept, valid._replace(features=features)
+        self._set_vocabulary(own.vocabulary[: size - 1], own.rows_with[:size], table[:size])
+        return valid
+
+    def extend(self, inputs: Sequence[Any]) -> None:
+        """Their new n-grams join the table, if they are no rarer than those that it keeps."""
+        known, table = self._own, self.table.weight
+        found = type(known).of_inputs(inputs, known.settings, 1 << 22)
+        fresh = (found.rows_with[1:] >= known.rows_with[-1]) & ~np.isin(found.vocabulary, known.vocabulary)
+        new = found.vocabulary[fresh][
+            : max(0, MAX_NGRAMS.get(self.dimension, MAX_NGRAMS[256]) - len(known.vocabulary))
+        ]
+        table = torch.cat([table, torch.zeros(len(new), self.dimension)])
+        self._set_vocabulary(np.append(known.vocabulary, new), np.pad(known.rows_with, (0, len(new))), table)
+
+    def learn_more(
+        self,
+        head: Head,
+        features: Tensor,
+        inputs: Sequence[Any],
+        truth: LabelSets,
+        places: np.ndarray,
+        rows_with: np.ndarray,
+    ) -> Tensor:
+        counts, table = (
+            self._bags(list(map(self._own.prepare, inputs))).matrix(len(self.table.weight)),
+            self.table.weight,
+        )
+        goals = goals_of(truth, places, (len(inputs), head.label_count))
+        features = learn_rows(table, rows_with, counts, head, features, goals)
+        self._set_table(table)
+        return features
+
+    def _set_vocabulary(self, buckets: np.ndarray, rows_with: np.ndarray, table: Tensor) -> None:
+        self.preprocessor = type(self._own)(self._own.settings, buckets)
+        self._own.rows_with = rows_with
+        self._set_table(table)
 
     def _set_table(self, table: Tensor) -> None:
         """Rounded to what fp16 holds, since that is how it is stored."""
@@ -195,7 +217,7 @@ class NgramTower(Tower):
             learned = learn_margins(counts, examples.targets, examples.originals, table)
             table *= torch.from_numpy(boosts)[:, None]
             return learned
-        recipe, own = RECIPES[name], config if self.trains_head else TrainConfig()
+        recipe, own = RECIPES[name], config if name == "tagging" else TrainConfig()
         objective = recipe.objective(examples.targets, len(examples.catalog), self.dimension)
         optimizer = RowAdagrad(table.mul_(recipe.first_spread))
         idf = 1 + (len(rows) / bags.ids.bincount(minlength=len(table)).clamp(1, len(rows))).log()
@@ -209,36 +231,3 @@ class NgramTower(Tower):
             optimizer.step((own.learning_rate or recipe.rate) * decay, ids, owners, gradients, weights)
         table *= scales[:, None]
         return Learned(head=objective.head())
-
-
-def _chosen_recipe(texts: list[str], examples: Examples) -> str:
-    few, labels = len(examples.catalog) <= MAX_MARGIN_LABELS, examples.targets.ids
-    if examples.targets.multilabel:
-        return "margins" if few else "tagging"
-    if len(examples.catalog) > MAX_DENSE_LABELS:
-        return "spelling"
-    if examples.fields or _words_recur(texts):
-        return "margins" if few else "wording"
-    broad = np.median(np.bincount(labels)[labels]) > MAX_NAMES_PER_LABEL
-    return "margins" if few and broad else "spelling"
-
-
-def _preprocessing(name: str, texts: list[str], config: TrainConfig) -> Preprocessing:
-    """Short texts get none of the keys that need format 2."""
-    recipe = RECIPES.get(name, RECIPES["wording"])
-    settings = Preprocessing("ngrams", longest=recipe.longest, words=recipe.words)
-    many_cut = sum(len(text) > MAX_CHARACTERS for text in texts) > MAX_CUT_SHARE * len(texts)
-    if config.max_tokens or many_cut:
-        settings = replace(settings, max_words=config.max_tokens or DOCUMENT_WORDS)
-    characters = sum(map(len, texts))
-    if characters <= DOCUMENT_CHARACTERS * len(texts):
-        return settings
-    has_words = CHARACTERS_PER_WORD * sum(text.count(" ") for text in texts) > characters
-    spelled = SPELLED_CHARACTERS if name == "tagging" and has_words else None
-    return replace(settings, damped=True, spelled=spelled)
-
-
-def _words_recur(texts: list[str]) -> bool:
-    sample = texts[:: max(1, len(texts) // SAMPLE_ROWS)]
-    counts = Counter(word for text in sample for word in set(folded(text).split()))
-    return sum(count for count in counts.values() if count > 1) >= RECURRING_SHARE * counts.total()

@@ -11,7 +11,7 @@ from shortlist_core.data.examples import Examples
 from shortlist_core.errors import ModelError
 from shortlist_core.format.schema import Framing, TowerSettings
 from shortlist_core.inputs.pixels import PixelPreprocessor
-from shortlist_trainer.runs.config import TrainConfig
+from shortlist_trainer.plan import TowerPlan
 from shortlist_trainer.towers.pretrained.hub import (
     is_bare_name,
     loading,
@@ -32,12 +32,12 @@ class TimmTower(VisionTower):
         return self.backbone(pixel_values)
 
     @classmethod
-    def create(cls, name: str, examples: Examples, config: TrainConfig) -> Self:
-        with loading(name):
+    def create(cls, plan: TowerPlan, examples: Examples) -> Self:
+        with loading(name := plan.name):
             place, revision = split_revision(without_timm_prefix(name))
             timm_name, pretrained, arguments, commit, overlay = _described(place, revision)
-            preprocessor = timm_preprocessor(pretrained, config.image_size)
-            if config.image_size and pretrained.get("fixed_input_size"):
+            preprocessor = timm_preprocessor(pretrained, plan.image_size)
+            if plan.image_size and pretrained.get("fixed_input_size"):
                 arguments["img_size"] = preprocessor.framing.size  # timm resamples the position embeddings
             arguments["num_classes"] = 0
             backbone = timm.create_model(

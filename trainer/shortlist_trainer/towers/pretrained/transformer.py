@@ -14,7 +14,7 @@ from shortlist_core.errors import InputError, ModelError
 from shortlist_core.format.schema import Layer, Preprocessing, TowerSettings
 from shortlist_core.inputs.tokens import TokenPreprocessor
 from shortlist_core.system.progress import note
-from shortlist_trainer.runs.config import TrainConfig
+from shortlist_trainer.plan import TowerPlan
 from shortlist_trainer.towers.base import Tower
 from shortlist_trainer.towers.pretrained.hub import Source, config_json, loading, source_of, split_revision
 from shortlist_trainer.towers.pretrained.sentence import (
@@ -115,15 +115,15 @@ class TransformerTower(Tower):
         return nn.functional.normalize(features) if self.settings.normalize else self.layers(features)
 
     @classmethod
-    def create(cls, name: str, examples: Examples, config: TrainConfig) -> Self:
-        with loading(name):
+    def create(cls, plan: TowerPlan, examples: Examples) -> Self:
+        with loading(name := plan.name):
             source = source_of(*split_revision(name))
             modules = read_modules(source)
             backbone = _pretrained_backbone(source, modules.folder)
             tokenizer = _pretrained_tokenizer(source, modules)
             if not modules.prompt and expects_e5_prompt(source.name):
                 _add_e5_prompt(modules, tokenizer.backend_tokenizer)
-            preprocessor = _preprocessor(name, tokenizer, modules, _positions(backbone), config.max_tokens)
+            preprocessor = _preprocessor(name, tokenizer, modules, _positions(backbone), plan.max_tokens)
             if examples.fields:
                 for_records = replace(preprocessor.settings, fields=list(examples.fields))
                 preprocessor = TokenPreprocessor(for_records, preprocessor.tokenizer)

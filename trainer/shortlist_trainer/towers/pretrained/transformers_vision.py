@@ -14,7 +14,7 @@ from shortlist_core.errors import ModelError
 from shortlist_core.format.schema import Framing, TowerSettings
 from shortlist_core.inputs.pictures import picture_of
 from shortlist_core.inputs.pixels import PixelPreprocessor
-from shortlist_trainer.runs.config import TrainConfig
+from shortlist_trainer.plan import TowerPlan
 from shortlist_trainer.towers.pretrained.hub import config_json, loading, source_of, split_revision
 from shortlist_trainer.towers.pretrained.vision import VisionTower
 
@@ -47,8 +47,8 @@ class TransformersVisionTower(VisionTower):
         return {RESIZE_POSITIONS: True} if can_be_told and not is_own else {}
 
     @classmethod
-    def create(cls, name: str, examples: Examples, config: TrainConfig) -> Self:
-        with loading(name):
+    def create(cls, plan: TowerPlan, examples: Examples) -> Self:
+        with loading(name := plan.name):
             source = source_of(*split_revision(name))
             folder = source.folder("", "config.json", "preprocessor_config.json", "processor_config.json")
             source.weights()
@@ -56,7 +56,7 @@ class TransformersVisionTower(VisionTower):
             processor = transformers.AutoImageProcessor.from_pretrained(
                 folder, backend="pil", trust_remote_code=False
             )
-            preprocessor = transformers_preprocessor(processor, config.image_size)
+            preprocessor = transformers_preprocessor(processor, plan.image_size)
         has_pooler = getattr(backbone, "pooler", None) is not None
         settings = TowerSettings(
             "vision",

@@ -1,0 +1,55 @@
+"""The last pass of training, over the rows that were held out. All choices and figures are fixed by then."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from shortlist_trainer.dataset.split import Split
+from shortlist_trainer.heads.base import Labelled
+from shortlist_trainer.heads.fitting import seed_stage
+from shortlist_trainer.model import Holdout, TrainedModel
+from shortlist_trainer.model.memory import Rows
+from shortlist_trainer.update.promises import true_scores
+from shortlist_trainer.update.revising import Revision, counted
+
+
+@torch.no_grad()
+def finished(model: TrainedModel, split: Split, valid: Labelled, calibration: Labelled) -> TrainedModel:
+    """With its scores for `coverage`, and then with the held-out rows learned, unless the caller gave them.
+
+    The head learns them as in an update, and a table of n-grams then learns what is particular to each.
+    """
+    # The model's ids are the positions in its head, and the split's are not.
+    ids, head = model.catalog.ids_of(split.train.catalog.names), model.head
+    valid, calibration = valid.renumbered(ids), calibration.renumbered(ids)
+    scores = true_scores(head, model.ids, Rows(calibration.features, calibration.truth), calibration.excluded)
+    model = replace(model, true_scores=scores, measured={"flat_temperature": head.flat_temperature(valid)})
+    if split.held_out is None:
+        return model
+
+    seed_stage(model.record.seed, 8)
+    examples, inputs = (
+        split.held_out.in_catalog(model.catalog),
+        [*split.valid.inputs, *split.calibration.inputs],
+    )
+    features = torch.cat([valid.features, calibration.features])
+    truth = replace(examples.targets, weights=examples.targets.weights / np.float32(model.typical_weight))
+    revised = Revision(model, model.catalog, Rows(head.trunk(features)[split.places], truth)).run(
+        checks=False
+    )
+    revised.head.trunk = head.trunk
+    model = counted(model, model.catalog, examples)
+    model = replace(model, head=revised.head, memory=revised.memory).with_ids(model.catalog, revised.ids)
+
+    tower, truth = model.encoder.towers[0], truth.renumbered(model.positions)
+    tower.extend(inputs)
+    features = tower.learn_more(
+        model.head, features, inputs, truth, split.places, getattr(tower.preprocessor, "rows_with", None)
+    )
+    # The export can still compare itself with this model on these rows, though not measure it.
+    figures = model.head.measure(
+        *valid._replace(features=features[: len(split.valid)]).renumbered(model.positions)
+    )
+    holdout = Holdout(split.valid.inputs, valid.truth, figures)
+    return replace(model, holdout=holdout, familiarity=model.familiarity.padded(tower))
