@@ -6,25 +6,22 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
-import grpc
 import numpy as np
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 from tritonclient.grpc.service_pb2 import ModelInferRequest, ModelInferResponse
 
-from shortlist_client.errors import ForeignModelError, unknown_parameter
+from shortlist_client.errors import ForeignModelError
 from shortlist_client.transport import Operation
 from shortlist_core import wire
 from shortlist_core.errors import InputError
 from shortlist_core.format.schema import Description
 from shortlist_core.inputs import KINDS
 from shortlist_core.inputs.base import InputKind
-from shortlist_core.request.batch import PADDING_ID
 from shortlist_core.request.columns import Names, named
 from shortlist_core.request.options import Options
-from shortlist_core.request.ranking import Ranking, Result
+from shortlist_core.request.ranking import Result
 
 _LENGTH = struct.Struct("<I")
-_OUTPUTS = (wire.LABELS, wire.SCORES, wire.IDS, wire.EXACT, wire.TRUNCATED)
 _PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}
 
 
@@ -71,29 +68,6 @@ def raw_outputs(response: ModelInferResponse, needed: Iterable[str]) -> dict[str
     if not all(name in raw for name in needed):
         raise ForeignModelError
     return raw
-
-
-def read_results(response: ModelInferResponse, rows: int) -> list[Result]:
-    """From the tensors, as an older server sends them."""
-    raw, version = raw_outputs(response, _OUTPUTS), int(response.model_version)
-    labels = read_strings(raw[wire.LABELS])
-    scores = list(struct.unpack(f"<{len(labels)}f", raw[wire.SCORES]))
-    ids = list(struct.unpack(f"<{len(labels)}q", raw[wire.IDS]))
-    errors = read_strings(raw[wire.ERRORS]) if wire.ERRORS in raw else [""] * rows
-    unknown = struct.unpack(f"<{rows}q", raw.get(wire.UNKNOWN_ITEMS) or bytes(8 * rows))
-    width = len(labels) // rows
-    results: list[Result] = []
-    for row, (error, exact, cut) in enumerate(zip(errors, raw[wire.EXACT], raw[wire.TRUNCATED], strict=True)):
-        start, end = row * width, (row + 1) * width
-        kept = slice(start, end - ids[start:end].count(PADDING_ID))
-        results.append(
-            InputError(error)
-            if error
-            else Ranking(
-                labels[kept], scores[kept], ids[kept], bool(exact), None, bool(cut), version, unknown[row]
-            )
-        )
-    return results
 
 
 def read_strings(raw: bytes) -> list[str]:
@@ -167,15 +141,15 @@ class ModelInfo:
 class PythonModel:
     """The server preprocesses, applies the options and names the labels."""
 
+    mixes_options = True
+    """Whether the rows of one request may each have other options."""
+
     def __init__(self, config: ModelConfig) -> None:
         self.backend, self.max_rows = config.backend, max(1, config.max_batch_size)
         kind = parameter(config, wire.INPUT_KIND)
         if kind not in KINDS or not config.input or not config.input[0].dims:
             raise ForeignModelError
         self.input = InputFormat(KINDS[kind], config.input[0].dims[0])
-        self._takes_columns = True
-        self.mixes_options = any(output.name == wire.FAMILIARITY for output in config.output)
-        """Whether the server takes `row_options` and `as_json`, which came with that output."""
 
     def rank(
         self,
@@ -201,43 +175,25 @@ class PythonModel:
         row_errors: bool,
         columns: Names | None,
     ) -> Operation[list[Result]]:
-        parameters = wire.to_parameters(options, row_errors, columns if self._takes_columns else None)
-        if as_json := self.mixes_options:
-            parameters[wire.AS_JSON] = True
-        try:
-            response = yield from infer(infer_request(wire.INPUT, self.input, rows, parameters))
-        except grpc.RpcError as error:
-            # An older server. It may be one replica of several, or read a newer release's repository.
-            if (unknown := unknown_parameter(error)) == wire.COLUMNS:
-                self._takes_columns = False  # it goes by position
-            elif unknown in (wire.AS_JSON, wire.ROW_OPTIONS):
-                self.mixes_options = False
-            if unknown not in parameters.keys() & {wire.COLUMNS, wire.AS_JSON}:
-                raise
-            return (yield from self._rank(infer, rows, options, row_errors, columns))
-        if not as_json:
-            return read_results(response, len(rows))
-        (text,) = read_strings(raw_outputs(response, [wire.LABELS])[wire.LABELS])
-        return wire.results_from_json(text, int(response.model_version))
+        parameters = wire.to_parameters(options, row_errors, columns) | {wire.AS_JSON: True}
+        version, (text,) = yield from self._ask(infer, rows, parameters)
+        return wire.results_from_json(text, version)
 
     def labels(self, infer: Infer) -> Operation[tuple[int, tuple[str, ...]]]:
         """The version that answers, and its labels."""
-        request = infer_request(wire.INPUT, self.input, [self.input.blank()], {wire.LIST_LABELS: True})
-        response = yield from infer(request)
-        return int(response.model_version), tuple(
-            read_strings(raw_outputs(response, [wire.LABELS])[wire.LABELS])
-        )
+        return self._ask(infer, [self.input.blank()], {wire.LIST_LABELS: True})
 
     def description(self, infer: Infer) -> Operation[Description]:
-        request = infer_request(wire.INPUT, self.input, [self.input.blank()], {wire.DESCRIBE: True})
-        try:
-            return self._described(
-                *read_strings(raw_outputs((yield from infer(request)), [wire.LABELS])[wire.LABELS])
-            )
-        except grpc.RpcError as error:
-            if unknown_parameter(error) != wire.DESCRIBE:
-                raise
-        return self._described("")  # an older server tells nothing more
+        _, (text,) = yield from self._ask(infer, [self.input.blank()], {wire.DESCRIBE: True})
+        return self._described(text)
+
+    def _ask(
+        self, infer: Infer, rows: list[bytes], parameters: wire.Parameters
+    ) -> Operation[tuple[int, tuple[str, ...]]]:
+        """The version that answers one request, and the strings in its `LABELS`."""
+        response = yield from infer(infer_request(wire.INPUT, self.input, rows, parameters))
+        strings = read_strings(raw_outputs(response, [wire.LABELS])[wire.LABELS])
+        return int(response.model_version), tuple(strings)
 
     def _described(self, stored: str) -> Description:
         told = json.loads(stored or "{}")

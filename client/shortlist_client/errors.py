@@ -29,7 +29,6 @@ MAX_CRASHES = 3
 
 _Status = grpc.StatusCode
 _OTHER_INTERFACE = re.compile(r"(\[request id: .*?\] )?(unexpected |expected \d|inference (input|request) )")
-_UNKNOWN_PARAMETER = re.compile(r"unknown request parameter '(\w+)'")
 _NO_MODEL = re.compile(r"unknown model|is not at ready state|has no available versions")
 _NOT_CONNECTED = re.compile(r"connections to all backends failing|failed to connect")
 _BAD_CERTIFICATE = re.compile(r"verif|certificate|peer name|WRONG_VERSION_NUMBER|alert", re.IGNORECASE)
@@ -58,20 +57,12 @@ class LostError(UnreachableError):
     """The server died while it had the request."""
 
 
-def unknown_parameter(error: grpc.RpcError) -> str | None:
-    """The request parameter that the server is too old to know, if that was the failure."""
-    match = _UNKNOWN_PARAMETER.match(error.details() or "")
-    return match[1] if match else None
-
-
 def translate(error: grpc.RpcError, config: ClientConfig) -> ShortlistError:
     status, details = error.code(), error.details() or ""
     server = f"the server at {config.address}"
     if status is _Status.INVALID_ARGUMENT:
         if _OTHER_INTERFACE.match(details):
             return ModelChangedError(f"'{config.model}' at {config.address} refuses the request: {details}")
-        if unknown := unknown_parameter(error):
-            return InputError(f"{server} runs an older Shortlist, which has no {unknown}; upgrade it")
         return InputError(details)
     if status is _Status.DEADLINE_EXCEEDED or "timeout expired" in details:
         return too_late(config)

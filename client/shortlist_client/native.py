@@ -37,9 +37,11 @@ _NO_FAMILIARITY = (
 class NativeModel(PythonModel):
     """Every request names the version whose labels are known here, so another's ids never meet them."""
 
+    mixes_options = False
+
     def __init__(self, config: ModelConfig, version: int) -> None:
         super().__init__(config)
-        self.version, self._tensor, self.mixes_options = version, config.input[0].name, False
+        self.version, self._tensor = version, config.input[0].name
         stored = parameter(config, wire.version_parameter(version))
         columns = parameter(config, wire.columns_parameter(version))
         self._description = parameter(config, wire.description_parameter(version))

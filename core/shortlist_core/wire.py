@@ -162,7 +162,7 @@ def model_name(name: str) -> str:
 
 
 def former_spelling(name: str) -> str:
-    """Of a `model_name`. Older repositories and servers have `~` as it is."""
+    """A `model_name` as older repositories spell it, with `~` as it is."""
     return name.replace(_TILDE, "~")
 
 

@@ -1,10 +1,5 @@
-"""A release's repositories on the real Triton, with its SDK and server against today's."""
+"""A release's repositories on the real Triton, under today's server, for its SDK and today's."""
 
-import asyncio
-import shutil
-from pathlib import Path
-
-import pandas as pd
 import pytest
 
 import shortlist
@@ -15,14 +10,8 @@ from tests.compat.servers import copy_repository, plain_triton, serving, with_st
 from tests.triton_fixtures import wait_until
 
 MODELS = kinds.MODELS[1]
-ONE_PER_INPUT = ["transformer", "plain_tree", "timm"]
 OF_VECTORS = [name for name, kind in MODELS.items() if kind.input == "vector"]
 """The SDK cannot preprocess the others' inputs for the onnxruntime backend."""
-WITNESS = """
-import sys as _sys, pathlib as _pathlib
-_files = [module.__file__ for name, module in _sys.modules.items() if name.startswith("shortlist")]
-_pathlib.Path({!r}).write_text("\\n".join(_files))
-"""
 FIRST = next(iter(RELEASES))
 pytestmark = pytest.mark.parametrize("release", [FIRST], ids=[FIRST[:7]], indirect=True, scope="session")
 
@@ -30,19 +19,6 @@ pytestmark = pytest.mark.parametrize("release", [FIRST], ids=[FIRST[:7]], indire
 @pytest.fixture(scope="module")
 def new_server(triton_runtime, release, tmp_path_factory):
     with serving(release, "python", MODELS, tmp_path_factory.mktemp("new")) as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
-def old_server(triton_runtime, release, tmp_path_factory):
-    """It runs a copy of the release, whose backend also writes down the files that Triton imported."""
-    folder = tmp_path_factory.mktemp("old")
-    code, witness = shutil.copytree(release.code, folder / "code"), folder / "imported"
-    (backend,) = (file for file in code.rglob("*.py") if b"class TritonPythonModel" in file.read_bytes())
-    backend.write_bytes(backend.read_bytes() + WITNESS.format(str(witness)).encode())
-    with serving(release, "python", ONE_PER_INPUT, folder, {"PYTHONPATH": str(code)}) as server:
-        imported = [Path(file).resolve() for file in witness.read_text().splitlines()]
-        assert imported and all(file.is_relative_to(code) for file in imported)
         yield server
 
 
@@ -106,55 +82,9 @@ def test_todays_server_answers_both_sdks(new_server, sdk, assert_serves_alike):
     assert_serves_alike(new_server, MODELS, sdk)
 
 
-def test_each_sdk_understands_that_the_other_server_lacks_a_model(release, new_server, old_server):
+def test_both_sdks_understand_that_todays_server_lacks_a_model(release, new_server):
     assert release.ask({"error": ("unknown_model_error", new_server.address)})["error"] == "UnknownModelError"
-    assert unknown_model_error(old_server.address) == "UnknownModelError"
-
-
-def test_the_old_server_answers_todays_sdk(old_server, assert_serves_alike):
-    assert_serves_alike(old_server, ONE_PER_INPUT, "new")
-
-
-def test_the_old_server_ranks_a_data_frame_by_position(old_server, recorded, assert_same_rankings):
-    rows = recorded["plain_tree"].inputs
-    with shortlist.Client(old_server.address, "plain_tree") as client:
-        assert_same_rankings(client.rank_many(pd.DataFrame(rows).add_prefix("x")), client.rank_many(rows))
-
-
-def test_the_old_server_answers_todays_async_client(old_server, recorded, assert_same_rankings):
-    record = recorded["transformer"]
-
-    async def ask():
-        async with shortlist.AsyncClient(old_server.address, "transformer") as client:
-            return [r for options in record.choices for r in await client.rank_many(record.inputs, **options)]
-
-    assert_same_rankings(asyncio.run(ask()), record.answers["graph"])
-
-
-def test_the_old_server_answers_concurrent_calls_with_mixed_options(
-    old_server, recorded, assert_same_rankings
-):
-    record = recorded["plain_tree"]
-
-    async def ask(trusting):
-        async with shortlist.AsyncClient(old_server.address, "plain_tree") as client:
-            await client.rank(record.inputs[0])
-            client._protocol._model.mixes_options = trusting  # as if a newer replica had described the model
-            calls = [client.rank(row, **options) for options in record.choices for row in record.inputs]
-            return await asyncio.gather(*calls)
-
-    for trusting in (False, True):
-        assert_same_rankings(asyncio.run(ask(trusting)), record.answers[MODELS["plain_tree"].engines[0]])
-
-
-@pytest.mark.parametrize("option", [{"where": {"a": 1}}, {"ignore_unknown": True}, {"min_familiarity": 0.1}])
-def test_an_option_that_the_old_server_lacks_says_so(old_server, recorded, option):
-    message = f"runs an older Shortlist, which has no {next(iter(option))}; upgrade it"
-    with (
-        shortlist.Client(old_server.address, "plain_tree") as client,
-        pytest.raises(shortlist.InputError, match=message),
-    ):
-        client.rank(recorded["plain_tree"].inputs[0], **option)
+    assert unknown_model_error(new_server.address) == "UnknownModelError"
 
 
 def test_the_onnxruntime_repository_is_served(native_server, assert_serves_alike):
