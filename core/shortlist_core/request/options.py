@@ -51,7 +51,7 @@ class Options:
             if self.coverage in (0, 1):
                 raise InputError(f"coverage must be above 0 and below 1, not {self.coverage:g}")
             for name in ("min_score", "allow", "deny", "repeats", "where", "min_familiarity"):
-                if getattr(self, name) is not None:
+                if (value := getattr(self, name)) is not None and value is not False:
                     raise InputError(
                         f"coverage cannot be combined with {name}, which would break its promise"
                     )
@@ -93,10 +93,10 @@ def device_name(value: object, kinds: Sequence[str] = DEVICES) -> str:
     return name
 
 
-def _switch(name: str, value: object) -> bool | None:
+def _switch(name: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise InputError(f"{name} must be true or false, not {shown(value, 40)}")
-    return value or None  # which an older server takes too
+    return value
 
 
 def _label_list(name: str, value: object) -> tuple[str, ...]:

@@ -75,6 +75,12 @@ def test_coverage_holds_on_new_rows_with_lists_of_varied_length(flat):
     assert min(lengths) == 1 and max(lengths) > 3
 
 
+def test_a_switch_that_is_off_goes_with_coverage(flat, vectors):
+    rows = vectors[0][:20]
+    off = flat.rank_many(rows, coverage=0.9, repeats=False, ignore_unknown=False)
+    assert off == flat.rank_many(rows, coverage=0.9)
+
+
 def test_an_explicit_k_caps_a_coverage_list_and_says_so(flat, vectors):
     whole, capped = (flat.rank_many(vectors[0][:200], k, coverage=0.99) for k in (None, 2))
     assert [r.labels for r in capped] == [r.labels[:2] for r in whole]
@@ -86,6 +92,8 @@ def test_an_explicit_k_caps_a_coverage_list_and_says_so(flat, vectors):
     ("options", "message"),
     [
         ({"coverage": 0.8, "min_score": 0.1}, "combined with min_score"),
+        ({"coverage": 0.8, "min_score": 0}, "combined with min_score"),
+        ({"coverage": 0.8, "repeats": True}, "combined with repeats"),
         ({"coverage": 0.8, "allow": []}, "combined with allow"),
         ({"coverage": 0.8, "deny": ["x"]}, "combined with deny"),
         ({"coverage": 0.8, "epsilon": 0.123}, "default epsilon"),
