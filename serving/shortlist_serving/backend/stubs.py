@@ -51,9 +51,9 @@ def time_limit(seconds: int) -> Iterator[None]:
         signal.alarm(0)
 
 
-def shared_file(folder_variable: str, name: str, size: int) -> mmap.mmap:
+def shared_file(name: str, size: int) -> mmap.mmap:
     """Memory that other processes see, at first all zeros. Without a supervisor it is private."""
-    if not (folder := os.environ.get(folder_variable)):
+    if not (folder := os.environ.get(FOLDER_VARIABLE)):
         return mmap.mmap(-1, size)
     with Path(folder, name).open("a+b") as file:
         file.truncate(size)

@@ -36,7 +36,7 @@ class Waker:
         labels = re.escape(f'{{model="{model}",version="{version}"}}')
         self._waiting = re.compile(f"nv_inference_pending_request_count{labels} [1-9]".encode())
         self._send_request = send_request
-        self._board = stubs.shared_file(stubs.FOLDER_VARIABLE, f"{model}.{version}", _TIMES_BYTES + _PLACES)
+        self._board = stubs.shared_file(f"{model}.{version}", _TIMES_BYTES + _PLACES)
         self._times = memoryview(self._board)[:_TIMES_BYTES].cast("d")
         self._place = _TIMES_BYTES + os.getpid() % _PLACES
         self._board[self._place] = _IDLE

@@ -16,7 +16,6 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from shortlist_serving.backend.traffic import traffic_metrics
 from shortlist_serving.repository.model_config import queue_limit
 from shortlist_serving.supervisor.restarts import Supervisor
 
@@ -24,7 +23,6 @@ from shortlist_serving.supervisor.restarts import Supervisor
 class _Metrics(Collector):
     def __init__(self, supervisor: Supervisor, folder: Path) -> None:
         self._supervisor, self._backends = supervisor, MultiProcessCollector(None, str(folder))
-        self._folder = folder
 
     def collect(self) -> Iterator[Metric]:
         supervisor, mirror = self._supervisor, self._supervisor.mirror
@@ -40,9 +38,17 @@ class _Metrics(Collector):
         refused = CounterMetricFamily("shortlist_refused_versions", "Failed loads.", labels=["model"])
         for name, count in (dict.fromkeys(mirror.served, 0) | mirror.refusal_counts).items():
             refused.add_metric([name], count)
-        yield from (restarts, newest, limits, refused, *self._backends.collect())
-        served = [(name, version) for name, model in mirror.served.items() for version in model.versions]
-        yield from traffic_metrics(self._folder, served)
+        yield from (restarts, newest, limits, refused)
+        # Only the versions in service, or each release would add series for good.
+        served = {(name, str(version)) for name, model in mirror.served.items() for version in model.versions}
+        for metric in self._backends.collect():
+            metric.samples = [
+                sample
+                for sample in metric.samples
+                if "version" not in sample.labels
+                or (sample.labels["model"], sample.labels["version"]) in served
+            ]
+            yield metric
 
     def page(self) -> bytes:
         return generate_latest(self) + self._tritons_page()

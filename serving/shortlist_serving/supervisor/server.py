@@ -8,7 +8,6 @@ from typing import NoReturn, Self
 from shortlist_core.errors import ServerError
 from shortlist_core.runtime.onnx import Hardware
 from shortlist_core.wire import NATIVE_BACKEND
-from shortlist_serving.backend import traffic
 from shortlist_serving.install.runtime import check_platform, set_up_runtime
 from shortlist_serving.install.workspace import lay_out_runtime, new_workspace, repository_of
 from shortlist_serving.supervisor.config import ServerConfig, free_ports, join_address
@@ -54,7 +53,7 @@ class Server:
             self.http_url = f"http://{join_address(host, *http_port)}" if http_port else None
             metrics_folder = workspace / "metrics"
             metrics_folder.mkdir()
-            environment[traffic.FOLDER_VARIABLE] = str(metrics_folder)
+            environment["PROMETHEUS_MULTIPROC_DIR"] = str(metrics_folder)
             launch = Launch(workspace, command, environment, config.security, self.address)
             # The Triton in NVIDIA's wheel has only the Python backend.
             lacking = [NATIVE_BACKEND] if runtime.backend_files else []

@@ -6,8 +6,9 @@ import tritonclient.grpc as triton
 
 import shortlist
 from shortlist import Client, Ranker
+from shortlist_serving.repository.publishing import publish
 from tests.model_fixtures import save_small_bert
-from tests.triton_fixtures import fetch, metric
+from tests.triton_fixtures import fetch, metric, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -49,8 +50,8 @@ def test_the_metrics_describe_the_answers(serve_too, text_server, cascade, input
         series += [(f"{name}_count", {}), (f"{name}_sum", {}), (f"{name}_bucket", {"le": "0.5"})]
 
     def read():
-        own = {"model": "cascade", "version": "1"}
-        return np.array([metric(text_server, f"shortlist_{name}", **own, **more) for name, more in series])
+        tags = {"model": "cascade", "version": "1"}
+        return np.array([metric(text_server, f"shortlist_{name}", **tags, **more) for name, more in series])
 
     with Client(serve_too(cascade, "cascade"), "cascade") as client:
         before = read()
@@ -62,3 +63,14 @@ def test_the_metrics_describe_the_answers(serve_too, text_server, cascade, input
         expected += [len(values), sum(values), sum(value <= 0.5 for value in values)]
     assert (read() - before).tolist() == pytest.approx(expected)
     assert label not in fetch(text_server, "metrics")[1]
+
+
+def test_only_the_versions_in_service_have_series(serve_too, text_server, shared_repository, vector_model):
+    def has_series(version):
+        labels = f'{{model="replaced",version="{version}"}}'
+        return f"shortlist_rankings_total{labels}" in fetch(text_server, "metrics")[1]
+
+    serve_too(vector_model, "replaced")
+    assert has_series(1)
+    publish(vector_model, shared_repository, "replaced")
+    wait_until(lambda: has_series(2) and not has_series(1))
