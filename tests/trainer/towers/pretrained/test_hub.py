@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -115,6 +116,27 @@ def test_a_revision_gives_one_encoder_with_the_hub_and_without(hub, text_commits
     assert_is(encoder_of(NAME + suffix), commit, expected)
     cut_off()
     assert_is(encoder_of(NAME + suffix), commit, expected)
+
+
+def test_a_hub_that_stays_silent_is_not_waited_for(hub, text_commits, monkeypatch, capsys):
+    hub.commits = text_commits
+    expected = encoder_of(NAME)
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        point_at(monkeypatch, silent.getsockname()[1])
+        assert_is(encoder_of(NAME), NEW, expected)
+    assert f"the cached commit {NEW:.12}" in capsys.readouterr().err
+
+
+def test_a_cache_that_marks_absent_files_needs_no_list(hub, text_commits, cut_off, tmp_path):
+    hub.commits = text_commits
+    expected = encoder_of(NAME)
+    (trees,) = tmp_path.glob("cache/*/trees")
+    shutil.rmtree(trees)
+    trees.touch()  # no list can be written, so the client asks for each file, and marks the absent ones
+    encoder_of(NAME)
+    cut_off()
+    assert_is(encoder_of(NAME), NEW, expected)
 
 
 def test_a_branch_that_moves_meanwhile_does_not_mix_commits(hub, text_commits):

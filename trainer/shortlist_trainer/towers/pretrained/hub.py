@@ -6,14 +6,25 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import huggingface_hub
 import transformers
-from huggingface_hub import HfApi, constants, hf_hub_download
-from huggingface_hub.errors import OfflineModeIsEnabled, RepositoryNotFoundError, RevisionNotFoundError
-from huggingface_hub.file_download import repo_folder_name
+from huggingface_hub import (
+    _CACHED_NO_EXIST,
+    constants,
+    get_cached_repo_tree,
+    get_session,
+    hf_hub_download,
+    hf_hub_url,
+    snapshot_download,
+    try_to_load_from_cache,
+)
+from huggingface_hub.errors import (
+    CachedRepoTreeNotFoundError,
+    RemoteEntryNotFoundError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+)
 
 from shortlist_core.errors import ModelError, ShortlistError
-from shortlist_core.format.atomic import staged
 from shortlist_core.system.progress import note
 
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
@@ -99,70 +110,59 @@ class Source:
 
 
 class _HubSource(Source):
-    """One commit, in the hub client's cache. What the hub says of it is kept there for offline runs."""
+    """One commit, in the hub client's cache, which also keeps its list of files for offline runs.
+
+    Files are fetched as they are needed, since many models hold their weights in several formats.
+    """
 
     commit: str
 
     def __init__(self, name: str, revision: str) -> None:
-        self._cache = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=name, repo_type="model"))
-        self._files: set[str] | None = None
-        reference = self._cache / "refs" / revision
+        self._failure = _out_of_reach(name)
+        offline = bool(self._failure)
         try:
-            if constants.HF_HUB_OFFLINE:
-                raise OfflineModeIsEnabled("HF_HUB_OFFLINE is set")
-            info = HfApi().model_info(name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
-            if not (info.sha and info.siblings):
-                raise ValueError("the hub names no commit or no files")
+            root = snapshot_download(
+                name,
+                revision=revision,
+                allow_patterns=[] if offline else "config.json",
+                local_files_only=offline,
+            )
         except RevisionNotFoundError as error:
             raise ModelError(f"the encoder {name!r} has no revision {revision!r}") from error
-        except Exception as error:  # the client's versions use different HTTP libraries
-            self._failure = _cause(error)
-            self.commit = reference.read_text().strip() if reference.is_file() else revision
-            if not (self._cache / "snapshots" / self.commit).is_dir():
-                raise
+        super().__init__(name, Path(root))
+        self.commit = self.root.name
+        self._files: set[str] = set()
+        with suppress(CachedRepoTreeNotFoundError):  # a cache that was filled file by file
+            self._files = {file.path for file in get_cached_repo_tree(name, revision=self.commit)}
+        if offline:
             note(f"Encoder: the cached commit {self.commit:.12} of {name} ({self._failure})")
-        else:
-            self.commit, self._files = info.sha, {file.rfilename for file in info.siblings}
-            if revision != self.commit:
-                _remember(reference, self.commit)
-        super().__init__(name, self._cache / "snapshots" / self.commit)
 
     def _fetched(self, name: str) -> Path | None:
-        absence = self._cache / ".no_exist" / self.commit / name
-        if self._files is None:
-            if not absence.is_file() and not self._unlisted(name):
-                raise ModelError(
-                    f"the cache does not say whether the encoder {self.name!r} has {name}, and the hub "
-                    f"cannot be asked ({self._failure}); train once with the hub in reach, or name a "
-                    "folder that holds the whole model"
-                )
-        elif name in self._files:
+        marked_absent = try_to_load_from_cache(self.name, name, revision=self.commit) is _CACHED_NO_EXIST
+        if marked_absent or (self._files and name not in self._files):
+            return None
+        if self._failure:
+            raise ModelError(
+                f"the cache does not say whether the encoder {self.name!r} has {name}, or lacks that file, "
+                f"and the hub cannot be asked ({self._failure}); train once with the hub in reach, or name a "
+                "folder that holds the whole model"
+            )
+        with suppress(RemoteEntryNotFoundError):  # a read-only cache takes no list
             return Path(hf_hub_download(self.name, name, revision=self.commit))
-        else:
-            _remember(absence, "")
         return None
 
-    def _unlisted(self, name: str) -> bool:
-        """Whether `snapshot_download` left a list of the commit's files, and this one is not in it."""
-        try:
-            files = huggingface_hub.get_cached_repo_tree(self.name, revision=self.commit)
-        except Exception:  # there is no list, or the client is too old to have this function and its error
-            return False
-        return bool(files) and all(file.path != name for file in files)
-
     def listed(self, folder: str, *patterns: str) -> list[str]:
-        files = (
-            file for file in map(PurePosixPath, self._files or ()) if file.parent == PurePosixPath(folder)
-        )
+        files = (file for file in map(PurePosixPath, self._files) if file.parent == PurePosixPath(folder))
         return sorted(file.name for file in files if any(map(file.match, patterns)))
 
 
-def _remember(path: Path, text: str) -> None:
-    with suppress(OSError):  # a cache may be read-only
-        if not path.is_file() or path.read_text() != text:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with staged(path) as stage:
-                stage.write_text(text)
+def _out_of_reach(name: str) -> str | None:
+    """Why the hub does not answer, if so. `snapshot_download` has no timeout, and would wait for ever."""
+    try:
+        answer = get_session().head(hf_hub_url(name, "config.json"), timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    except Exception as error:  # the client's versions use different HTTP libraries
+        return _cause(error)
+    return f"it answers {answer.status_code}" if answer.is_server_error else None
 
 
 def split_revision(name: str) -> tuple[str, str | None]:
