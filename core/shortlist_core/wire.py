@@ -76,7 +76,7 @@ def to_parameters(
         parameters[COLUMNS] = json.dumps(columns)
     if not isinstance(options, Options):
         firsts: dict[Options, int] = {}
-        places = ((row, firsts.setdefault(own, row)) for row, own in enumerate(options))
+        places = ((row, firsts.setdefault(row_options, row)) for row, row_options in enumerate(options))
         rows = [_given(options[row]) if first == row else first for row, first in places]
         return parameters | {ROW_OPTIONS: to_json(rows)}
     for name, value in _given(options).items():
@@ -105,7 +105,8 @@ def json_rows(batch: RankedBatch, labels: Sequence[str]) -> list[Any]:
     rows: list[Any] = []
     nothing = [[None]] * len(batch.ids)
     columns = (
-        nothing if own is None else own.tolist() for own in (*batch[:3], batch.familiarity, batch.escalated)
+        nothing if array is None else array.tolist()
+        for array in (*batch[:3], batch.familiarity, batch.escalated)
     )
     for row, (ids, scores, (exact,), (familiarity,), (escalated,)) in enumerate(zip(*columns, strict=True)):
         if ids[-1] == PADDING_ID:

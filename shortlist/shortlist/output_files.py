@@ -47,9 +47,9 @@ def _is_read(path: Path, sources: Iterable[object]) -> bool:
         return False
     holders = [path, *(path.resolve().parents if path.suffix.lower() in _READ_IN_FOLDERS else ())]
     paths = (
-        Path("/dev/stdin" if str(own) == "-" else own)
-        for own in sources
-        if isinstance(own, str | os.PathLike)
+        Path("/dev/stdin" if str(source) == "-" else source)
+        for source in sources
+        if isinstance(source, str | os.PathLike)
     )
     return any(source.exists() and any(map(source.samefile, holders)) for source in paths)
 

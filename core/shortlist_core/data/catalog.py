@@ -117,15 +117,15 @@ class Catalog:
         names = tuple(sorted(rows, key=rows.__getitem__))
         if names == listed.names:
             return listed
-        own, texts = listed.reordered([rows[name] for name in names]), {}
-        for row, (name, written) in enumerate(zip(names, own.names, strict=True)):
+        current, texts = listed.reordered([rows[name] for name in names]), {}
+        for row, (name, written) in enumerate(zip(names, current.names, strict=True)):
             if written in merged:
-                for attribute, (kind, values) in own.attributes.items():
+                for attribute, (kind, values) in current.attributes.items():
                     old = self.attributes.get(attribute)
                     values[row] = old.value_as(kind, self.slots[name]) if old else None
-            elif written in own.texts:
-                texts[name] = own.texts[written]
-        return replace(own, names=names, texts=texts)
+            elif written in current.texts:
+                texts[name] = current.texts[written]
+        return replace(current, names=names, texts=texts)
 
     def with_labels_of(self, data: "Catalog", shown: Iterable[str] | None = None) -> Self:
         """With the data's labels, where a former name stands for the present one.
@@ -161,14 +161,21 @@ class Catalog:
         """What ranking needs beside the names, if anything."""
         attributes = {name: attribute._asdict() for name, attribute in self.attributes.items()}
         stored = StoredCatalog(attributes, sorted(self.retired), dict(self.former))
-        return {key: own for key, own in stored._asdict().items() if own is not None} if any(stored) else None
+        return (
+            {key: value for key, value in stored._asdict().items() if value is not None}
+            if any(stored)
+            else None
+        )
 
     @classmethod
     def from_stored(cls, names: Sequence[str], stored: Mapping[str, Any] | None) -> Self:
-        own = StoredCatalog(**stored) if stored else StoredCatalog({}, [], {})
-        attributes = {name: Attribute(**attribute) for name, attribute in own.attributes.items()}
-        merged, columns = frozenset(own.merged or ()), CatalogColumns(**own.columns) if own.columns else None
-        return cls(tuple(names), {}, attributes, frozenset(own.retired), own.former, merged, columns)
+        parsed = StoredCatalog(**stored) if stored else StoredCatalog({}, [], {})
+        attributes = {name: Attribute(**attribute) for name, attribute in parsed.attributes.items()}
+        merged, columns = (
+            frozenset(parsed.merged or ()),
+            CatalogColumns(**parsed.columns) if parsed.columns else None,
+        )
+        return cls(tuple(names), {}, attributes, frozenset(parsed.retired), parsed.former, merged, columns)
 
     def save(self, folder: Path) -> None:
         """The texts go only where there is a folder for them."""
@@ -236,7 +243,7 @@ class Changes(NamedTuple):
             "Merges": pairs(self.merged),
             "Moves the ids of": quoted(self.moved),
         }
-        return [f"{verb} {len(own):,} label(s): {some_of(own)}" for verb, own in parts.items() if own]
+        return [f"{verb} {len(names):,} label(s): {some_of(names)}" for verb, names in parts.items() if names]
 
 
 def quoted(names: Iterable[str]) -> list[str]:
@@ -256,10 +263,10 @@ def for_training(
     A retired one comes back only if an example is `shown` to have it as its label.
     """
     whole = earlier or Catalog(())
-    own = whole.in_present_names(listed) if listed else None
-    whole = (whole.listing(own) if own else whole).with_labels_of(data, shown)
+    current = whole.in_present_names(listed) if listed else None
+    whole = (whole.listing(current) if current else whole).with_labels_of(data, shown)
     kept = {whole.names[label] for label in whole.ids_of(data.names)}
-    kept.update(own.names if own else whole.texts)
+    kept.update(current.names if current else whole.texts)
     kept -= whole.retired
     whole = whole.retiring(set(whole.names) - kept)
     former = {old: new for old, new in whole.former.items() if new in kept}

@@ -76,7 +76,7 @@ def read_catalog(
     listing = _distinct(table, rows, names)
     others = [column for column in table.columns if column != names]
     cells = {column: listing.cells(column) for column in others if name_key(column) != TEXT}
-    kinds = {column: _type(column, own, known) for column, own in cells.items()}
+    kinds = {column: _type(column, values, known) for column, values in cells.items()}
 
     chosen = [find_column(table, [name], "--catalog-text-column") for name in text_columns]
     if not chosen and any(_named(table.columns, [name]) for name in before.texts):
@@ -203,15 +203,15 @@ def _texts(listing: _Listing, columns: list[str], known: Catalog) -> dict[str, s
     """Of several columns, each gives one line, so that a row which lacks one keeps that line."""
     parts = [listing.cells(column, lambda cell: checked_text(as_text(cell))) for column in columns]
     texts = {}
-    for (name, row), *own in zip(listing.rows.items(), *parts, strict=True):
-        if len(own) > 1 and any(own):
-            old = known.texts.get(known.former.get(name, name), "").split("\n") + [""] * len(own)
-            own = [
+    for (name, row), *lines in zip(listing.rows.items(), *parts, strict=True):
+        if len(lines) > 1 and any(lines):
+            old = known.texts.get(known.former.get(name, name), "").split("\n") + [""] * len(lines)
+            lines = [
                 " ".join((part or "").split()) if column in row else line
-                for column, part, line in zip(columns, own, old, strict=False)
+                for column, part, line in zip(columns, lines, old, strict=False)
             ]
-        if any(own):
-            texts[name] = "\n".join(own).rstrip("\n")
+        if any(lines):
+            texts[name] = "\n".join(lines).rstrip("\n")
     return texts
 
 
@@ -235,7 +235,7 @@ def _attributes(
     before = {column: stored.get(name, "") for column, name in names.items()}
     before |= {column: " " for column in cells if column.endswith(":token_seq") and column not in prose}
     before |= column_marks(
-        {column: own for column, own in cells.items() if kinds[column] == "number"}, before
+        {column: values for column, values in cells.items() if kinds[column] == "number"}, before
     )
     attributes, spellings = {}, {}
     for column, name in names.items():

@@ -99,11 +99,11 @@ class Columns:
         if (model := self.model) is None:
             return self
         weight = self.weight or (model.weight_column if _has(table, model.weight_column) else None)
-        own = replace(self, weight=weight, spellings=model.spellings or {})
+        columns = replace(self, weight=weight, spellings=model.spellings or {})
         if model.user_column and not self.input and (self.user or not _has(table, model.input)):
-            return replace(own, user=self.user or model.user_column, time=self.time or model.time_column)
+            return replace(columns, user=self.user or model.user_column, time=self.time or model.time_column)
         multilabel = self.multilabel or model.multilabel
-        return replace(own, separator=self.separator or model.label_separator, multilabel=multilabel)
+        return replace(columns, separator=self.separator or model.label_separator, multilabel=multilabel)
 
     def find_input(self, table: Table) -> str | dict[str, str]:
         """The one column; or for a record, each field's column."""

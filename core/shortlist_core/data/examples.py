@@ -133,7 +133,9 @@ def warn_of_repeats(examples: Examples) -> None:
     """For a figure that is taken without `repeats`."""
     if isinstance(histories := examples.inputs, Histories):
         spans = zip(histories.starts, histories.ends, examples.targets.ids, strict=True)
-        if rows := [row for row, (start, end, own) in enumerate(spans) if own in histories.items[start:end]]:
+        if rows := [
+            row for row, (start, end, item) in enumerate(spans) if item in histories.items[start:end]
+        ]:
             warn(
                 f"in {len(rows):,} of {len(examples):,} rows the next item is in the history already, so "
                 f"they are misses unless --repeats is given; the first is {examples.place(rows[0])}"
@@ -207,8 +209,10 @@ def _paired(inputs: Any, labels: Any, weights: Any, columns: Columns, encoding: 
     elif getattr(labels, "ndim", 1) == 2:
         labels = _columns_of(labels)
     cells = {"input": inputs, LABEL: labels} | ({} if weights is None else {"weight": weights})
-    own = replace(columns, input="input", label=LABEL, weight=None if weights is None else "weight", types={})
-    examples = _examples(replace(frame_table(cells), name=name), own)
+    renamed = replace(
+        columns, input="input", label=LABEL, weight=None if weights is None else "weight", types={}
+    )
+    examples = _examples(replace(frame_table(cells), name=name), renamed)
     return replace(
         examples, columns=Columns(separator=columns.separator, types=columns.types, features=features)
     )
@@ -234,8 +238,12 @@ def _examples(table: Table, columns: Columns) -> Examples:
     rows = read_rows(table, columns)
     labels, inputs, kind, found = rows.labels, rows.inputs, rows.kind.name, rows.columns
     lists = [[label] if isinstance(label, str) else label for label in labels]
-    names = [name for own in lists for name in own]
-    check_labels(names, [number for own, number in zip(lists, rows.numbers, strict=True) for _ in own], table)
+    names = [name for row_labels in lists for name in row_labels]
+    check_labels(
+        names,
+        [number for row_labels, number in zip(lists, rows.numbers, strict=True) for _ in row_labels],
+        table,
+    )
     catalog = Catalog(
         tuple(sorted(set(names).union(*inputs if kind == "history" and not found.user else ())))
     )

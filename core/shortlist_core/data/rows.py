@@ -97,8 +97,8 @@ def read_rows(table: Table, columns: Columns) -> LabelledRows:
         times, spellings["time"] = read_times(others["time"], place_of, spellings.get("time", ""))
     groups = list(map(str, others.get("user") or others.get("group") or ()))
     warn_of_look_alikes(groups, numbers[: len(groups)], table, "user" if columns.user else "group")
-    named: Any = (own for own in (inputs, labels, groups) if own and isinstance(own[-1], str))
-    warn_of_total(table, numbers[-1], (own[-1] for own in named if own.count(own[-1]) == 1))
+    named: Any = (values for values in (inputs, labels, groups) if values and isinstance(values[-1], str))
+    warn_of_total(table, numbers[-1], (values[-1] for values in named if values.count(values[-1]) == 1))
     found = replace(
         columns,
         spellings={role: spelling for role, spelling in spellings.items() if spelling},

@@ -31,10 +31,10 @@ def label_table(outcomes: Outcomes, unseen: Collection[str], other: Outcomes | N
         "known": [name not in unseen for name in names],
         **{f"top{k}": (label_weights(outcomes, k) / weights).tolist() for k in DEPTHS},
         "precision": [
-            float(own / whole) if whole else None for own, whole in zip(right, answered, strict=False)
+            float(hits / whole) if whole else None for hits, whole in zip(right, answered, strict=False)
         ],
         "taken_for": [
-            max(own := answers[label], key=own.__getitem__, default=None) for label in range(len(names))
+            max(counts := answers[label], key=counts.__getitem__, default=None) for label in range(len(names))
         ],
     }
     if other:

@@ -56,7 +56,7 @@ def _calibration_gaps(outcomes: Outcomes) -> Ratio:
     (confidence, correct, weights), rows = outcomes.calibration(), outcomes.judged_places[0]
     bins, excess = metrics.bin_numbers(confidence), confidence - correct
     signed = np.sign(np.bincount(bins, weights * excess))[bins] * excess
-    return Ratio(*(np.bincount(rows, own, len(outcomes.truth)) for own in (signed, None)))
+    return Ratio(*(np.bincount(rows, values, len(outcomes.truth)) for values in (signed, None)))
 
 
 def _macro_f1_values(outcomes: Outcomes, weights: np.ndarray) -> np.ndarray:
@@ -76,7 +76,7 @@ def paired_interval(differences: np.ndarray, weights: np.ndarray, groups: np.nda
     known = ~np.isnan(differences)
     if not known.any():
         return -1.0, 1.0
-    masses, sums = (np.bincount(groups[known], own[known]) for own in (weights, weights * differences))
+    masses, sums = (np.bincount(groups[known], values[known]) for values in (weights, weights * differences))
     unit = masses @ masses / masses.sum()  # with it the masses add up to Kish's effective count
     masses, sums = np.append(masses / unit, [1, 1]), np.append(sums / unit, [1, -1])
     centre, estimate = sums.sum() / masses.sum(), metrics.mean(differences, weights)

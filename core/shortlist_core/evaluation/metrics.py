@@ -107,7 +107,7 @@ def row_scores(ranks: np.ndarray, truth: LabelSets | None = None) -> dict[str, n
 
 def scores_by_row(lists: Lists) -> dict[str, np.ndarray]:
     """`row_scores`, each from the list of its own k."""
-    by_length = {k: row_scores(own.ranks, own.truth) for k, own in lists.items()}
+    by_length = {k: row_scores(placings.ranks, placings.truth) for k, placings in lists.items()}
     lengths = {name: depth_of(name) for name in by_length[max(lists)]}
     return {name: by_length[min(n for n in lists if n >= k)][name] for name, k in lengths.items()}
 
@@ -153,7 +153,7 @@ def propensity_gains(placings: Placings, counts: np.ndarray, total: float, k: in
     places = np.arange(len(gains)) - truth.offsets[truth.owners]
     best = gains[np.lexsort((-gains, truth.owners))] * (places < k)
     return Ratio(
-        *(np.bincount(truth.owners, own, len(truth)) for own in (gains * (placings.ranks <= k), best))
+        *(np.bincount(truth.owners, values, len(truth)) for values in (gains * (placings.ranks <= k), best))
     )
 
 

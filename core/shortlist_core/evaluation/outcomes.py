@@ -97,7 +97,9 @@ def rank_labelled(
     advance: Callable[[int], None],
     weights: np.ndarray | None = None,
 ) -> Outcomes:
-    names = list(dict.fromkeys(name for own in labels for name in ([own] if isinstance(own, str) else own)))
+    names = list(
+        dict.fromkeys(name for true in labels for name in ([true] if isinstance(true, str) else true))
+    )
     truth = LabelSets.of(labels, {name: number for number, name in enumerate(names)})
     first, opened, escalated, ranks, facts = [], [], [], [], np.zeros((len(labels), 4))
     scores = np.zeros((len(labels), options.k or 1), np.float32)
@@ -106,8 +108,8 @@ def rank_labelled(
         for row, ranking in enumerate(rank_alike(target, chunk, options), start):
             if isinstance(ranking, InputError):
                 raise DataError(f"{place(row)}: {ranking}")
-            listed, own = ranking.labels, labels[row]
-            for name in [own] if isinstance(own, str) else own:
+            listed, true = ranking.labels, labels[row]
+            for name in [true] if isinstance(true, str) else true:
                 ranks.append(listed.index(name) + 1 if name in listed else np.inf)
             scores[row, : len(listed)] = ranking.scores[: scores.shape[1]]
             facts[row] = len(listed), ranking.exact, ranking.truncated, ranking.unknown_items
@@ -165,7 +167,7 @@ def full_summary(outcomes: Outcomes, known: Sequence[str], model: Description) -
         intervals |= {
             f"macro_{name}": metrics.mean_interval(values, weights) for name, values in scores.items()
         }
-    figures |= {name: own.value(truth.weights) for name, own in by_frequency(usual, known, model).items()}
+    figures |= {name: ratio.value(truth.weights) for name, ratio in by_frequency(usual, known, model).items()}
     if len(usual.escalated) == len(truth):
         figures["escalated"] = metrics.mean(usual.escalated, truth.weights)
     if model.cascade:
@@ -192,9 +194,9 @@ def by_frequency(outcomes: Outcomes, known: Sequence[str], model: Description) -
     in_head = counts[truth.ids] >= descending[np.searchsorted(descending.cumsum(), descending.sum() / 2)]
     by_row = partial(np.bincount, truth.owners, minlength=len(truth))
     figures = {
-        f"{name}_recall5": Ratio(by_row(own & (outcomes.ranks <= 5)), by_row(own))
-        for name, own in (("head", in_head), ("tail", ~in_head))
-        if own.any()
+        f"{name}_recall5": Ratio(by_row(mask & (outcomes.ranks <= 5)), by_row(mask))
+        for name, mask in (("head", in_head), ("tail", ~in_head))
+        if mask.any()
     }
     if truth.multilabel:
         figures["psp5"] = metrics.propensity_gains(outcomes, counts, model.total_weight)

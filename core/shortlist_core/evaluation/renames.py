@@ -20,7 +20,7 @@ class Judged:
     """A model that answers in the names of `naming`."""
 
     model: RanksEach
-    own_labels: Sequence[str]
+    model_labels: Sequence[str]
     described: Description
     naming: Naming = str
 
@@ -28,39 +28,41 @@ class Judged:
     def labels(self) -> list[str]:
         """By id. A retired one stays as `described` names it."""
         retired = set(self.described.retired)
-        return [name if name in retired else self.naming(name) for name in self.own_labels]
+        return [name if name in retired else self.naming(name) for name in self.model_labels]
 
     @cached_property
     def understood(self) -> set[str]:
-        return {*self.own_labels, *self.described.former}
+        return {*self.model_labels, *self.described.former}
 
     def rank_each(self, inputs: Sequence[Any], options: Sequence[Options]) -> list[Result]:
         if self.described.input == "history":
-            inputs = [list(map(self._own_item, row)) if isinstance(row, list) else row for row in inputs]
+            inputs = [list(map(self._model_item, row)) if isinstance(row, list) else row for row in inputs]
         return [
-            replace(own, labels=list(map(self.naming, own.labels))) if isinstance(own, Ranking) else own
-            for own in self.model.rank_each(inputs, options)
+            replace(result, labels=list(map(self.naming, result.labels)))
+            if isinstance(result, Ranking)
+            else result
+            for result in self.model.rank_each(inputs, options)
         ]
 
-    def _own_item(self, item: str) -> str:
-        return item if item in self.understood else self._own_names.get(self.naming(item), item)
+    def _model_item(self, item: str) -> str:
+        return item if item in self.understood else self._model_names.get(self.naming(item), item)
 
     @cached_property
-    def _own_names(self) -> dict[str, str]:
-        return dict(zip(self.labels, self.own_labels, strict=True))
+    def _model_names(self) -> dict[str, str]:
+        return dict(zip(self.labels, self.model_labels, strict=True))
 
 
 def common_naming(first: Judged, second: Judged | None = None) -> Naming:
     """The newest names. Labels that either model has merged are one, so that both get the same task."""
-    own, later = first.described.former, {}
+    former, later = first.described.former, {}
     if second:  # where the first knows the new name, it has seen that rename, and may have undone it
         merged = set(second.described.retired)
         renames = second.described.former.items()
         later = {old: new for old, new in renames if old in merged or new not in first.understood}
 
     def naming(name: str) -> str:
-        name = later.get(name := own.get(name, name), name)
-        return own.get(name, name)
+        name = later.get(name := former.get(name, name), name)
+        return former.get(name, name)
 
     return naming
 

@@ -204,7 +204,7 @@ def _carry_over(old: Path, new: Path) -> None:
 
 def _keep_access(old: Path, new: Path) -> None:
     """What is new in the model takes after the nearest folder, or after that folder's most private file."""
-    own = [old / name for name in _model_files(old) if (old / name).is_file()]
+    model_files = [old / name for name in _model_files(old) if (old / name).is_file()]
     for path in [*new.rglob("*"), new] if old.exists() else ():
         if path.is_symlink():
             continue
@@ -212,6 +212,6 @@ def _keep_access(old: Path, new: Path) -> None:
         like = [before] if before.exists() and before.is_dir() == path.is_dir() else []
         for folder in before.parents[: len(path.relative_to(new).parts)]:
             if not like and folder.is_dir():
-                like = [folder] if path.is_dir() else [file for file in own if file.parent == folder]
+                like = [folder] if path.is_dir() else [file for file in model_files if file.parent == folder]
         if like:
             copy_access(min(like, key=lambda other: (other.stat().st_mode & 0o77).bit_count()), path)

@@ -140,7 +140,7 @@ class JoinedPreprocessor(Preprocessor):
 
     def collate(self, rows: Sequence[Any]) -> Feeds:
         columns = zip(self.parts, zip(*rows, strict=True), strict=True)
-        return {name: feed for part, own in columns for name, feed in part.collate(own).items()}
+        return {name: feed for part, column in columns for name, feed in part.collate(column).items()}
 
     def example(self) -> Any:
         return self.parts[-1].example()

@@ -65,6 +65,6 @@ class FieldPreprocessor(NgramPreprocessor):
     def collate(self, rows: Sequence[Any]) -> Feeds:
         feeds = super().collate([ids for ids, _ in rows])
         weights = np.zeros(feeds[self.feeds[0]].shape, np.float32)
-        for position, (_, own) in enumerate(rows):
-            weights[position, : len(own)] = own
+        for position, (_, row_weights) in enumerate(rows):
+            weights[position, : len(row_weights)] = row_weights
         return feeds | {self.feeds[1]: weights}

@@ -58,10 +58,10 @@ class RankedBatch(NamedTuple):
             places, columns = np.array(positions), slice(part.ids.shape[1])
             ids[places, columns], scores[places, columns], exact[places] = part[:3]
             for name, blank in ((FAMILIARITY, np.float32("nan")), (ESCALATED, False)):
-                if (own := getattr(part, name)) is not None:
+                if (values := getattr(part, name)) is not None:
                     if name not in extras:
                         extras[name] = np.full((rows, 1), blank)
-                    extras[name][places] = own
+                    extras[name][places] = values
             truncated.update(positions[row] for row in part.truncated)
             unknown |= {positions[row]: count for row, count in part.unknown_items.items()}
         return cls(ids, scores, exact, None, truncated, errors, unknown, **extras)

@@ -51,10 +51,10 @@ def checked_where(name: str, value: object) -> str | None:
     conditions, room = dict[str, Any](), MAX_WHERE_VALUES
     for attribute, condition in value.items():
         try:
-            conditions[str(attribute)] = own = _condition(condition)
+            conditions[str(attribute)] = checked = _condition(condition)
         except InputError as error:
             raise InputError(f"{name}, at {attribute!r:.60}: {error}") from None
-        if (room := room - len(own if isinstance(own, list) else own.get("not", ()))) < 0:
+        if (room := room - len(checked if isinstance(checked, list) else checked.get("not", ()))) < 0:
             raise InputError(f"{name} has more values than the limit of {MAX_WHERE_VALUES:,}")
     return _within_limit(json.dumps(conditions, sort_keys=True)) if conditions else None
 
@@ -74,7 +74,9 @@ def _condition(condition: Any) -> list[Any] | dict[str, Any]:
         raise InputError(
             f"a condition is a value, a list, or has not, min or max; it is not {shown(condition)}"
         )
-    checked = {key: _values(own) if key == "not" else _value(own) for key, own in condition.items()}
+    checked = {
+        key: _values(operand) if key == "not" else _value(operand) for key, operand in condition.items()
+    }
     if wrong := [key for key in checked if key != "not" and isinstance(checked[key], bool)]:
         raise InputError(f"{wrong[0]} takes a number or a date, not {checked[wrong[0]]!r:.40}")
     return checked
@@ -123,13 +125,13 @@ class AttributeIndex:
         for name, condition in json.loads(where).items():
             if name not in self._attributes:
                 raise self._refusal(f"names the unknown attribute {name!r:.60}")
-            for key, own in condition.items() if isinstance(condition, dict) else [("", condition)]:
+            for key, operand in condition.items() if isinstance(condition, dict) else [("", condition)]:
                 if key in ("", "not"):
-                    passes &= self._among(name, own) != (key == "not")
+                    passes &= self._among(name, operand) != (key == "not")
                 elif self._attributes[name][0] not in ("number", "date"):
                     raise self._refusal(f"gives {name!r:.60} a {key}, but it is no number or date")
                 else:
-                    (low, high), numbers = self._span(name, own), self._numbers(name)
+                    (low, high), numbers = self._span(name, operand), self._numbers(name)
                     with np.errstate(invalid="ignore"):
                         passes &= numbers >= low if key == "min" else numbers <= high
         return Selection(np.flatnonzero(passes), passes)

@@ -265,21 +265,23 @@ class Ranker:
         return self._vectors.nearest(label, whole_number("k", k, 1, MAX_K))
 
     def _features(self, inputs: Sequence[Any], place: Callable[[int], str] = "input {}".format) -> np.ndarray:
-        own, features = self._preprocessor, None
+        preprocessor, features = self._preprocessor, None
         for start in range(0, len(inputs), ROWS_PER_WINDOW):
             rows: list[Any] = []
             try:
                 for value in inputs[start : start + ROWS_PER_WINDOW]:
-                    rows.append(own.prepare(self._columns.arranged(value) if self._columns else value))
+                    rows.append(
+                        preprocessor.prepare(self._columns.arranged(value) if self._columns else value)
+                    )
             except InputError as error:
                 raise InputError(f"{place(start + len(rows))}: {error}") from None
-            for batch in own.batches(rows):
-                part = self._vectors.encode(own.collate([rows[i] for i in batch]))[0]
+            for batch in preprocessor.batches(rows):
+                part = self._vectors.encode(preprocessor.collate([rows[i] for i in batch]))[0]
                 features = (
                     np.empty((len(inputs), part.shape[1]), np.float32) if features is None else features
                 )
                 features[start:][batch] = part
-        return self._features([own.example()])[:0] if features is None else features
+        return self._features([preprocessor.example()])[:0] if features is None else features
 
     def _rank_in_parts(
         self, inputs: Sequence[Any], options: Sequence[Options]
@@ -294,13 +296,13 @@ class Ranker:
             except InputError as error:
                 errors[position] = error
                 continue
-            own = self._planner.without(plan, row.ids) if self._histories else plan
-            if own.max_length:
+            row_plan = self._planner.without(plan, row.ids) if self._histories else plan
+            if row_plan.max_length:
                 positions.append(position)
                 rows.append(row)
-                plans.append(own)
+                plans.append(row_plan)
             else:
-                parts.append(([position], self._answered([row], [own])))
+                parts.append(([position], self._answered([row], [row_plan])))
         for batch in self._preprocessor.batches(rows):
             answer = self._answered([rows[i] for i in batch], [plans[i] for i in batch])
             parts.append(([positions[i] for i in batch], answer))

@@ -26,8 +26,8 @@ class Vectors:
 
     @cached_property
     def encode(self) -> Callable[[Feeds], Sequence[Any]]:
-        if own := getattr(self._engine, "encode", None):
-            return own
+        if encode := getattr(self._engine, "encode", None):
+            return encode
         self._stored(ENCODER_GRAPH)
         return open_encoder_graph(self._files, self._hardware)
 
@@ -35,9 +35,9 @@ class Vectors:
         catalog, (weights, lengths, ids) = self._catalog, self._labels
         if not isinstance(label, str) or label not in catalog.ids:
             raise InputError(f"{label!r:.200} is not a label of this model")
-        if not catalog.active[own := catalog.ids[label]]:
+        if not catalog.active[label_id := catalog.ids[label]]:
             raise InputError(f"the label {label!r:.200} is retired, and has no vector")
-        position = int(np.argmax(ids == own))
+        position = int(np.argmax(ids == label_id))
         direction = weights[position].astype(np.float32) / lengths[position]
         cosines = np.concatenate([part @ direction for part in _slices(weights)]) / lengths
         cosines[position] = -np.inf

@@ -13,8 +13,8 @@ def usable_cpus(cgroup_root: Path = Path("/sys/fs/cgroup")) -> int:
 
 def _quotas(root: Path) -> list[float]:
     """The CPU quotas of this process's control group and its parents, in cgroup v2 and v1."""
-    own = next((line[4:] for line in _words(Path("/proc/self/cgroup")) if line.startswith("0::/")), "")
-    pairs = [_words(root / group / "cpu.max") for group in (Path(own), *Path(own).parents)]
+    cgroup = next((line[4:] for line in _words(Path("/proc/self/cgroup")) if line.startswith("0::/")), "")
+    pairs = [_words(root / group / "cpu.max") for group in (Path(cgroup), *Path(cgroup).parents)]
     pairs.append(_words(root / "cpu/cpu.cfs_quota_us") + _words(root / "cpu/cpu.cfs_period_us"))
     return [int(pair[0]) / int(pair[1]) for pair in pairs if len(pair) == 2 and pair[0].isdigit()]
 

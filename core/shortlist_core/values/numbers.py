@@ -90,8 +90,8 @@ def decimal_marks(cells: Iterable[Any]) -> str:
             unclear.add(digits)
         elif grouped := _GROUPED.fullmatch(digits):
             marks.update(grouped[2] or _OTHER_MARK.get(grouped[1], ""))
-        elif len(own := re.findall("[.,]", digits)) == 1:
-            marks.update(own)
+        elif len(found := re.findall("[.,]", digits)) == 1:
+            marks.update(found)
         elif digits.isdigit():
             whole.add(digits)
     # Beside 950, a writer of fractions would have cut 1.200 short, and not always have three places.
@@ -106,9 +106,9 @@ def decimal_marks(cells: Iterable[Any]) -> str:
 
 def column_marks(columns: dict[str, list[Any]], known: dict[str, str]) -> dict[str, str]:
     """For the columns of one table: each one's own marks, else the `known` ones, else the others' mark."""
-    own = {name: decimal_marks(cells) for name, cells in columns.items()}
-    shared = "".join(marks) if len(marks := set("".join(own.values()))) == 1 else ""
-    return {name: own[name] or known.get(name) or shared for name in columns}
+    by_column = {name: decimal_marks(cells) for name, cells in columns.items()}
+    shared = "".join(marks) if len(marks := set("".join(by_column.values()))) == 1 else ""
+    return {name: by_column[name] or known.get(name) or shared for name in columns}
 
 
 def label_name(value: object) -> str | None:

@@ -143,7 +143,9 @@ def _parsed(text: str, day_first: bool, offset: Callable[..., int | None]) -> fl
     text = _ZONE_COMMENT.sub("", _BEFORE_OFFSET.sub(" ", text))
     if place := _PLACE.search(text):
         text = text[: place.start()]
-    first, second = (parse(text, default=own, dayfirst=day_first, tzinfos=offset) for own in _UNLIKE_DEFAULTS)
+    first, second = (
+        parse(text, default=default, dayfirst=day_first, tzinfos=offset) for default in _UNLIKE_DEFAULTS
+    )
     if first != second:
         raise ValueError("it has no year")
     return _seconds(first.replace(tzinfo=ZoneInfo(place[1])) if place and not first.tzinfo else first)
@@ -173,7 +175,7 @@ def _in_one_unit(numbers: list[float]) -> Sequence[float]:
     """Where a column mixes seconds since 1970 with finer units, or 20260131 with 20260131140500."""
     values, (early, late) = np.array(numbers, float), _EPOCH_SECONDS
     for low, high, scales in ((early, late, (1, 1e3, 1e6, 1e9)), (19e6, 21e6, (1, 1e4, 1e6))):
-        units = np.select([(low * own <= values) & (values < high * own) for own in scales], scales)
+        units = np.select([(low * scale <= values) & (values < high * scale) for scale in scales], scales)
         if len(np.unique(units[units > 0])) > 1 and (values[units == 0] < low).all():
             return (values / np.maximum(units, 1)).tolist()
     return numbers

@@ -100,7 +100,7 @@ class TritonPythonModel:
 
     def _answer(self, jobs: list[Job]) -> list[Any]:
         inputs = [row for job in jobs for row in job.rows]
-        options = [own for job in jobs for own in job.options]
+        options = [row_options for job in jobs for row_options in job.options]
         try:
             with stubs.time_limit(STUCK_AFTER_S + STUCK_AFTER_S_PER_ROW * len(inputs)):
                 outputs = Outputs(self._ranker.rank_batch(inputs, options), self._ranker.catalog)

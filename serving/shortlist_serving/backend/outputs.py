@@ -38,11 +38,11 @@ class Outputs:
                 self._arrays[name] = self._built(name)
             if (array := self._arrays[name]) is None or (name == wire.ERRORS and not asked.row_errors):
                 continue
-            own = array[rows]
-            if name in _LISTS and own.shape[1] > width:
-                own = own[:, :width].copy()
-            if name != wire.UNKNOWN_ITEMS or own.any():
-                tensors[name] = own
+            tensor = array[rows]
+            if name in _LISTS and tensor.shape[1] > width:
+                tensor = tensor[:, :width].copy()
+            if name != wire.UNKNOWN_ITEMS or tensor.any():
+                tensors[name] = tensor
         return tensors
 
     @cached_property

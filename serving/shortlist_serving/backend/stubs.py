@@ -24,19 +24,19 @@ class Stub(NamedTuple):
 
 
 def register(stub: Stub) -> None:
-    if path := _own_file():
+    if path := _stub_file():
         with staged(path) as new:
             new.write_text(f"{stub.model} {stub.version} {stub.loading:d}")
 
 
 def unregister() -> None:
-    if path := _own_file():
+    if path := _stub_file():
         path.unlink(missing_ok=True)
 
 
 def give_up(reason: str) -> None:
     """End this stub, if there is a supervisor to replace it."""
-    if _own_file():
+    if _stub_file():
         os.write(2, f"{reason}\n".encode())
         os._exit(1)
 
@@ -73,6 +73,6 @@ def describe(folder: Path, pid: int) -> Stub | None:
     return Stub(model, int(version), loading == "1")
 
 
-def _own_file() -> Path | None:
+def _stub_file() -> Path | None:
     folder = os.environ.get(FOLDER_VARIABLE)
     return Path(folder, str(os.getpid())) if folder else None

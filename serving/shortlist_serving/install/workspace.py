@@ -70,8 +70,8 @@ def lay_out_runtime(workspace: Path, runtime: Runtime) -> tuple[list[str], dict[
 def _make_python(folder: Path, packages: list[Path]) -> None:
     """An empty virtual environment that imports `packages`, then whatever this process can."""
     venv.create(folder, symlinks=True)
-    own = [Path(__file__).parents[2], Path(shortlist_core.__file__).parents[1]]
-    paths = [*packages, *(Path(entry) for entry in sys.path if entry), *own]
+    sources = [Path(__file__).parents[2], Path(shortlist_core.__file__).parents[1]]
+    paths = [*packages, *(Path(entry) for entry in sys.path if entry), *sources]
     links = [folder / f"imports{number}" for number in range(len(paths))]
     for link, path in zip(links, paths, strict=True):
         link.symlink_to(path.absolute())

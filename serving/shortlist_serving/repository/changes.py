@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 def review_publication(folder: Path, version: int, backend: str) -> list[str]:
     """The changes from the version before, in words. Warns if an id changes its meaning."""
     new = _newest(folder, [version], backend)
-    old = _newest(folder, [own for own in versions(folder) if own < version], backend)
+    old = _newest(folder, [number for number in versions(folder) if number < version], backend)
     if not new or not old:
         return []
     changes = Changes.between(old[1], new[1])
@@ -25,7 +25,7 @@ def review_publication(folder: Path, version: int, backend: str) -> list[str]:
     _warn(changes.moved + changes.reused, version, old[0], cure)
     # Callers may still hold the ids of labels that a rollback took away.
     if gone := _newest(
-        folder / WITHDRAWN, [own for own in versions(folder / WITHDRAWN) if own > old[0]], backend
+        folder / WITHDRAWN, [number for number in versions(folder / WITHDRAWN) if number > old[0]], backend
     ):
         since = Changes.between(gone[1], new[1])
         _warn([name for name in since.reused if gone[1].slots[name] >= len(old[1])], version, gone[0])

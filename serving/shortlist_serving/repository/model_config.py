@@ -103,7 +103,7 @@ def _add_cuda_settings(config: ModelConfig) -> None:
     """`Ranker`'s, where the configuration has none of its own."""
     accelerators = config.optimization.execution_accelerators.gpu_execution_accelerator
     settings = (
-        next((own for own in accelerators if own.name == "cuda"), None) or accelerators.add(name="cuda")
+        next((entry for entry in accelerators if entry.name == "cuda"), None) or accelerators.add(name="cuda")
     ).parameters
     for key, value in CUDA_SETTINGS.items():
         settings.setdefault(key, value)

@@ -59,14 +59,14 @@ class Access:
             raise InputError(f"{cert} and {key} are not a certificate and its key ({error.reason})") from None
         self._server_name = _name_in(_certificates(chain, cert)[0], cert)
         self.flags += ["--grpc-use-ssl=true", f"--grpc-server-cert={cert}", f"--grpc-server-key={key}"]
-        own_key = own_cert = None
+        client_key = client_cert = None
         if client_ca:
             trusted = read_pem(client_ca, "certificate")
             _certificates(trusted, client_ca)
-            own_key, own_cert = _throwaway_identity()
-            (workspace / "clients.pem").write_bytes(trusted + b"\n" + own_cert)
+            client_key, client_cert = _throwaway_identity()
+            (workspace / "clients.pem").write_bytes(trusted + b"\n" + client_cert)
             self.flags += ["--grpc-use-ssl-mutual=true", f"--grpc-root-cert={workspace / 'clients.pem'}"]
-        self._credentials = grpc.ssl_channel_credentials(chain, own_key, own_cert)
+        self._credentials = grpc.ssl_channel_credentials(chain, client_key, client_cert)
 
 
 def _certificates(pem: bytes, path: Path) -> list[x509.Certificate]:

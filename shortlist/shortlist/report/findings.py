@@ -138,7 +138,7 @@ def worst_labels(evaluation: Evaluation) -> list[WeakLabel]:
     places = defaultdict(list)
     for place in np.flatnonzero(evaluation.learnable).tolist():
         places[outcomes.names[outcomes.truth.ids[place]]].append(place)
-    ranks = {label: own for label, at in places.items() if ((own := outcomes.ranks[at]) > depth).any()}
+    ranks = {label: found for label, at in places.items() if ((found := outcomes.ranks[at]) > depth).any()}
     worst = sorted(ranks, key=lambda label: (mean_interval((ranks[label] <= depth) * 1.0)[1], label))
     return [
         WeakLabel(

@@ -49,10 +49,10 @@ def judge(target: str, model: Judged, read: Reader, options: Options, rival: Riv
     if rival is None:
         return Judgement(model, examples, outcomes, summary)
 
-    def shares(own: Outcomes, threshold: float | None) -> dict[str, comparison.Shares]:
+    def shares(judged: Outcomes, threshold: float | None) -> dict[str, comparison.Shares]:
         """Which labels are rare is the first model's to say, so that both are held to one measure."""
         return comparison.shares(
-            own, threshold, by_frequency(own.at(DEFAULT_K), model.labels, model.described)
+            judged, threshold, by_frequency(judged.at(DEFAULT_K), model.labels, model.described)
         )
 
     other, gate = replace(rival.model, naming=naming), rival.gate
@@ -90,6 +90,8 @@ def _inputs_for(other: Description, first: Description, examples: Examples, read
     as_other = replace(first, input=other.input, input_column=other.input_column, fields=other.fields)
     if as_other == first:
         return examples.inputs
-    if (own := read(as_other)).numbers != examples.numbers:
-        raise DataError(f"the two models read other columns of {own.source}, which do not give the same rows")
-    return own.inputs
+    if (reread := read(as_other)).numbers != examples.numbers:
+        raise DataError(
+            f"the two models read other columns of {reread.source}, which do not give the same rows"
+        )
+    return reread.inputs

@@ -68,7 +68,7 @@ def _model_facts(target: str) -> dict[str, Any]:
     manifest = Manifest.read(folder)
     facts = [
         f"{manifest.head.kind} head over {manifest.label_count:,} labels",
-        f"encoder {'+'.join(Path(own.name).name for _, own in manifest.towers)}",
+        f"encoder {'+'.join(Path(tower.name).name for _, tower in manifest.towers)}",
         manifest.export.precision,
     ]
     if (epsilon := manifest.head.epsilon) is not None:

@@ -23,7 +23,7 @@ def write_table(path: Path, lines: Sequence[Mapping[str, Any]], columns: Sequenc
         elif ending in (".csv", ".tsv"):
             records = [columns, *(line.values() for line in lines)]
             file.write(
-                delimited((map(inert_text, own) for own in records), "," if ending == ".csv" else "\t")
+                delimited((map(inert_text, record) for record in records), "," if ending == ".csv" else "\t")
             )
         else:
             file.writelines(utf8(json_text(line) + "\n") for line in lines)

@@ -31,12 +31,12 @@ def cached(tower: bytes, contents: Sequence[bytes], embed: Callable[[list[int]],
         return embed(list(range(len(contents))))
     keys = [hashlib.blake2b(content, digest_size=16, key=tower).digest() for content in contents]
     found = _with_database(lambda database: [_look_up(database, key) for key in keys]) or [None] * len(keys)
-    missing = [row for row, own in enumerate(found) if own is None]
+    missing = [row for row, features in enumerate(found) if features is None]
     if len(missing) < len(keys):
         note(f"{len(keys) - len(missing):,} of {len(keys):,} rows were embedded by an earlier run")
     if missing:
-        for row, own in zip(missing, embed(missing).numpy(), strict=True):
-            found[row] = own.tobytes()
+        for row, features in zip(missing, embed(missing).numpy(), strict=True):
+            found[row] = features.tobytes()
         new = [(keys[row], found[row]) for row in missing]
         _with_database(lambda database: _store(database, new, int(size) * 10**6))
     return torch.from_numpy(np.frombuffer(bytearray().join(found), np.float32).reshape(len(keys), -1))

@@ -72,8 +72,8 @@ def class_names(schema: Any) -> dict[str, dict[int, str | None]]:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         # A list of classes wraps its feature, in one of two ways.
         features = {
-            name: own[0] if isinstance(own, list) else own.get("feature", own)
-            for name, own in features.items()
+            name: feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+            for name, feature in features.items()
         }
         return {
             name: {NO_CLASS: None} | dict(enumerate(feature["names"]))

@@ -107,14 +107,14 @@ def embed(bag: NgramBag, ids: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """
     features = np.zeros((len(ids), len(bag.mean)), np.float32)
     for row in range(len(ids)):
-        values, own, own_factors = features[row], ids[row], factors[min(row, len(factors) - 1)]
-        for ngram in own[:ROWS_AHEAD]:
+        values, row_ids, row_factors = features[row], ids[row], factors[min(row, len(factors) - 1)]
+        for ngram in row_ids[:ROWS_AHEAD]:
             prefetch_row(bag.table, ngram)
-        for place, ngram in enumerate(own):
+        for place, ngram in enumerate(row_ids):
             if ngram == 0:
                 break
-            prefetch_row(bag.table, own[min(place + ROWS_AHEAD, len(own) - 1)])
-            scale = bag.scales[ngram] * own_factors[min(place, len(own_factors) - 1)]
+            prefetch_row(bag.table, row_ids[min(place + ROWS_AHEAD, len(row_ids) - 1)])
+            scale = bag.scales[ngram] * row_factors[min(place, len(row_factors) - 1)]
             weights = bag.table[ngram]
             for i in range(len(values)):
                 values[i] += scale * np.float32(weights[i])
@@ -168,12 +168,12 @@ def _gated(
     factors: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """For one row: the n-grams' own values for the labels' weights, its familiarity, and if they answer."""
-    own, familiarity = embed_and_judge(bag, lexicon, ids, factors)
+    embedded, familiarity = embed_and_judge(bag, lexicon, ids, factors)
     logits, features = np.empty(len(gate.biases), np.float32), np.zeros((1, width), np.float32)
-    score_rows(gate, 0, as_operand(own[0], gate.weights), logits)
+    score_rows(gate, 0, as_operand(embedded[0], gate.weights), logits)
     to_log_probabilities(link, logits, np.float32(0))
-    for i in range(own.shape[1]):
-        features[0, i] = boost * own[0, i]
+    for i in range(embedded.shape[1]):
+        features[0, i] = boost * embedded[0, i]
     features[0, -1] = 1
     sure = np.exp(largest(logits)) >= min_score and _commonness(lexicon, ids[0]) >= min_commonness
     return features, familiarity, sure

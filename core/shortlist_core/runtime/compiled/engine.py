@@ -64,13 +64,13 @@ class CompiledEngine:
             groups[query.selection if is_wide else None].append(row)
         parts = []
         for wide, rows in groups.items():
-            own = features if len(groups) == 1 else features[rows]
+            group_features = features if len(groups) == 1 else features[rows]
             feeds = query_feeds([self._placed(queries[row], wide) for row in rows])
             k, epsilon, allow, deny = feeds.values()
             if wide and self._among:
-                ids, *rest = self._among(*self._selected(wide), own, k, epsilon, deny)
+                ids, *rest = self._among(*self._selected(wide), group_features, k, epsilon, deny)
             else:
-                ids, *rest = self._decode(own, k, epsilon, allow, deny)
+                ids, *rest = self._decode(group_features, k, epsilon, allow, deny)
             parts.append((rows, RankedBatch(ids if self._ids is None else self._ids[ids], *rest)))
         return RankedBatch.merged(len(queries), parts, {})
 

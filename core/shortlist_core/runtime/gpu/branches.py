@@ -23,7 +23,7 @@ def without_branches(content: bytes, extra: str) -> bytes:
                 yield node
                 continue
             branches = {attribute.name: attribute.g for attribute in node.attribute}
-            scatters = any(own.op_type == "ScatterND" for own in branches["then_branch"].node)
+            scatters = any(inner.op_type == "ScatterND" for inner in branches["then_branch"].node)
             branch = branches["else_branch" if scatters else "then_branch"]
             model.graph.initializer.extend(branch.initializer)
             yield from inlined(branch)

@@ -52,8 +52,8 @@ class GpuEngine:
         parts = []
         for (graph, most, _), rows in groups.items():
             for some in (rows[at : at + most] for at in range(0, len(rows), most)):
-                own = feeds if len(some) == len(queries) else {name: f[some] for name, f in feeds.items()}
-                parts.append((some, self._answer(graph, own, [queries[row] for row in some])))
+                part = feeds if len(some) == len(queries) else {name: f[some] for name, f in feeds.items()}
+                parts.append((some, self._answer(graph, part, [queries[row] for row in some])))
         return RankedBatch.merged(len(queries), parts, {})
 
     def _route(self, query: Query) -> tuple[str, int]:
