@@ -132,7 +132,7 @@ class ModelInfo:
     input: str
     """What it ranks: "text", "image", "vector", "record" or "history"."""
     dimension: int | None
-    """Of a vector."""
+    """The number of values in a vector."""
     max_batch_size: int
     backend: str
     labels: tuple[str, ...] = field(repr=False)

@@ -49,7 +49,7 @@ class Protocol:
         self.forget_calls()
 
     def forget_calls(self) -> None:
-        """For a new event loop: the calls of the last one may never end."""
+        """Start afresh in a new event loop, since the calls of the last one may never end."""
         self.coalescer, self._describing = Coalescer(self._infer, self._new_signal), False
 
     def rank(self, input: Any, options: Options) -> Operation[Ranking]:

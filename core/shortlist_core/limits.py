@@ -10,10 +10,10 @@ MAX_VECTOR_VALUE = 1e9
 """In magnitude. Far above any real feature, and low enough that sums of squares stay finite in fp32."""
 MAX_FIELDS = 1_000
 MAX_MEMBERS = 100_000
-"""Of one list, or one field of sparse features."""
+"""The most members of one list, or of one field of sparse features."""
 MAX_HISTORY_ITEMS = 10_000
 MAX_JSON_BYTES = 8_000_000
-"""Of a record or a history."""
+"""The largest record or history, as JSON."""
 MAX_IMAGE_BYTES = 50_000_000
 MAX_IMAGE_PIXELS = 80_000_000
 """Checked from the header, before anything is decoded. Below the size at which Pillow warns."""
@@ -23,7 +23,7 @@ MAX_LABEL_CHARACTERS = 10_000
 MAX_ROW_LABELS = 1_000
 MAX_WEIGHT = 1e15
 MAX_LINE_CHARACTERS = 100_000_000
-"""Of one line or field of a data file, and of a file that is one JSON array."""
+"""The longest line or field of a data file, and the longest file that is one JSON array."""
 MAX_COLUMNS = 20_000
 MAX_NESTING = 100
 MAX_WORKBOOK_BYTES = 1_000_000_000

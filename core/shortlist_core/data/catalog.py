@@ -19,10 +19,10 @@ class Attribute(NamedTuple):
     type: str
     """One of category, number, date and list. A date is seconds since 1970."""
     values: list[Any]
-    """By id, and None where a label has none."""
+    """Each label's value, by id, or None where it has none."""
 
     def value_as(self, kind: str, label: int) -> Any:
-        """For a column that has been read anew, where a category may have become a list."""
+        """A label's value as type `kind`. In a column read anew, a category may have become a list."""
         value = self.values[label]
         return [value] if (self.type, kind) == ("category", "list") and value is not None else value
 
@@ -33,7 +33,7 @@ class Catalog:
 
     names: tuple[str, ...]
     texts: Mapping[str, str] = field(default_factory=dict)
-    """By name, for the labels that have one."""
+    """Each label's text, by name, where it has one."""
     attributes: Mapping[str, Attribute] = field(default_factory=dict)
     retired: frozenset[str] = frozenset()
     """These keep their ids and are never returned. All others are active."""
@@ -42,7 +42,7 @@ class Catalog:
     merged: frozenset[str] = frozenset()
     """The former names of labels that were merged into others."""
     columns: CatalogColumns | None = None
-    """Of the last file that listed the labels."""
+    """The columns of the last file that listed the labels."""
 
     def __len__(self) -> int:
         return len(self.names)

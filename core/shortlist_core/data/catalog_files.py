@@ -24,7 +24,7 @@ from shortlist_core.values.numbers import column_marks
 
 ID, LABEL, TEXT = "id", "label", "text"
 MAX_OBJECT_KEYS = 100
-"""Of one column of objects, over all rows. Each key is an attribute, with a value for every label."""
+"""The most keys in one column of objects, over all rows. Each is an attribute of every label."""
 _ID_WORDS = ("id", "sku", "handle", "slug", "code", "key", "uuid", "asin", "isbn")
 _PROSE_WORDS = ("title", "name", "description", "desc", "summary", "overview", "abstract", "body", "text")
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -39,7 +39,7 @@ class _Listing:
 
     table: Table
     rows: dict[str, Row]
-    """By the label's name."""
+    """Each label's row, by its name."""
     numbers: list[int]
 
     def place(self, column: str) -> Callable[[int], str]:
@@ -200,7 +200,7 @@ def _is_prose(column: str, cells: list[Any]) -> bool:
 
 
 def _texts(listing: _Listing, columns: list[str], known: Catalog) -> dict[str, str]:
-    """Of several columns, each gives one line, so that a row which lacks one keeps that line."""
+    """Each label's text. Several columns give a line each, so that a row which lacks one keeps that line."""
     parts = [listing.cells(column, lambda cell: checked_text(as_text(cell))) for column in columns]
     texts = {}
     for (name, row), *lines in zip(listing.rows.items(), *parts, strict=True):

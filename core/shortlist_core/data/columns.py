@@ -21,9 +21,9 @@ _LATER_NAMES = ("record", "history")
 @dataclass(frozen=True)
 class Columns:
     input: str | Sequence[str] | None = None
-    """By default, the column that is named after a kind of input. Several make a record."""
+    """The input's column: by default the one named after a kind of input. Several make a record."""
     label: str | None = None
-    """By default the model's own, then `label` or `labels`."""
+    """The label's column: by default the model's, then `label` or `labels`."""
     group: str | None = None
     time: str | None = None
     weight: str | None = None
@@ -35,13 +35,13 @@ class Columns:
     multilabel: bool = False
     """Whether the labels are sets, even if no row shows it."""
     types: Mapping[str, str] = field(default_factory=dict)
-    """Of a record's fields, in place of those that are inferred."""
+    """The types of a record's fields, in place of those that are inferred."""
     fields: tuple[str, ...] = ()
     """The columns that were read as a record's fields."""
     features: tuple[str, ...] | None = None
-    """Of a data frame whose rows are the vectors."""
+    """The columns of a data frame whose rows are the vectors."""
     spellings: Mapping[str, str] = field(default_factory=dict)
-    """Of the `weight` and `time` columns. They count where a table's own values do not show it."""
+    """Decimal marks and date order of `weight` and `time`, used where a table's values do not show them."""
     model: Description | None = None
     """What a model's training data had, which stands in for what is not given."""
 

@@ -47,11 +47,11 @@ class Examples:
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
     fields: Sequence[dict[str, Any]] = ()
-    """Of records, once their types are inferred: each a `Field`."""
+    """A record's fields, once their types are inferred: each a `Field`."""
     described: int = 0
     """So many last rows are the texts of labels."""
     positions: Sequence[int] = ()
-    """Of the rows in their table, from 0. A selection of the rows has none."""
+    """The rows' positions in their table, from 0. A selection of the rows has none."""
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -75,7 +75,7 @@ class Examples:
 
     @cached_property
     def originals(self) -> np.ndarray:
-        """For each row, the first one with exactly its input."""
+        """The first row with exactly the same input, for each row."""
         _, numbers, counts = np.unique(self.keys, return_inverse=True, return_counts=True)
         originals, content, first = np.arange(len(self)), KINDS[self.kind].content, dict[bytes, int]()
         for row in np.flatnonzero(counts[numbers] > 1).tolist():
@@ -130,7 +130,7 @@ def warn_of_overlap(examples: Examples, training_keys: np.ndarray) -> None:
 
 
 def warn_of_repeats(examples: Examples) -> None:
-    """For a figure that is taken without `repeats`."""
+    """Warn of targets that are already in their history, which are misses without `repeats`."""
     if isinstance(histories := examples.inputs, Histories):
         spans = zip(histories.starts, histories.ends, examples.targets.ids, strict=True)
         if rows := [

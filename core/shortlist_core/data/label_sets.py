@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 Labels = Sequence[str] | Sequence[Sequence[str]]
-"""By name: one for each row, or a list for each."""
+"""Label names: one for each row, or a list for each."""
 
 
 @dataclass(frozen=True)

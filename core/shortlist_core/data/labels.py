@@ -143,7 +143,7 @@ def warn_of_total(table: Table, number: int, cells: Iterable[Any]) -> None:
 
 
 def warn_of_look_alikes(labels: Sequence[str], numbers: Sequence[int], table: Table, noun: str) -> None:
-    """Of labels, or of the ids of users or groups."""
+    """Warn of labels, or ids of users or groups, that may be one name spelled in two ways."""
     spellings = defaultdict(list)
     for label in dict.fromkeys(labels):
         spellings[label_key(label)].append(label)

@@ -118,7 +118,7 @@ def cell_input(table: Table, column: str, cell: Any) -> Any:
 
 
 def column_kind(table: Table, column: str, first: Any) -> InputKind:
-    """By the column's name, or else by its first value. Text holds any string, so it is asked last."""
+    """A column's kind of input, by its name or else its first value. Text holds any string, so it is last."""
     others = (k for k in KINDS.values() if k is not TEXT and k.holds_cell(first, table.folder, table.typed))
     named = KINDS.get(_key(column))
     return named if named and named.claims(first) else next(others, TEXT)

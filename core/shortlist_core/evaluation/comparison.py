@@ -33,7 +33,7 @@ class Shares(NamedTuple):
 
 
 def shares(outcomes: Outcomes, threshold: float | None, ratios: Mapping[str, Ratio]) -> dict[str, Shares]:
-    """Of each figure of `evaluate`. `threshold` is the model's own, and `ratios` are further figures."""
+    """The rows' shares of each figure of `evaluate`, and of `ratios`. `threshold` is the model's."""
     truth, weights = outcomes.truth, outcomes.truth.weights.astype(np.float64)
     scores = metrics.scores_by_row(outcomes.lists)
     found = {name: Shares(values, weights) for name, values in scores.items()}
@@ -69,7 +69,7 @@ def _macro_f1_values(outcomes: Outcomes, weights: np.ndarray) -> np.ndarray:
 
 
 def paired_interval(differences: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> Interval:
-    """For the mean difference, where a group's rows are one draw: the adjusted Wald interval, with weights.
+    """The weighted, adjusted Wald interval of the mean difference, where a group's rows are one draw.
 
     It adds a row that is won and one that is lost, so that a few rows that all agree prove nothing.
     """

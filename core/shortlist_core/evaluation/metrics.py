@@ -46,7 +46,7 @@ class Placings:
 
     truth: LabelSets
     ranks: np.ndarray
-    """For each of `truth.ids`, its 1-based position, or infinity."""
+    """The 1-based position of each of `truth.ids`, or infinity."""
     scores: np.ndarray
     """[rows, length]: of the listed labels, then 0."""
 
@@ -75,7 +75,7 @@ class Placings:
 
 
 Lists = Mapping[int, Placings]
-"""By the k that was asked for. A search opens fewer nodes for a shorter list, so each k may have its own."""
+"""Placings by the k that was asked for. They may differ, as a search opens fewer nodes for a shorter list."""
 
 
 def at_least(lists: Lists, k: int) -> Placings:
@@ -83,7 +83,7 @@ def at_least(lists: Lists, k: int) -> Placings:
 
 
 def row_scores(ranks: np.ndarray, truth: LabelSets | None = None) -> dict[str, np.ndarray]:
-    """For each figure that is a mean over rows, what each row adds to it: from 0 to 1.
+    """Each row's score, from 0 to 1, in every figure that is a mean over rows.
 
     Without `truth`, a row has one rank. A row without a true label has no recall, NDCG or MRR: NaN.
     """
@@ -123,7 +123,7 @@ def _first(ranks: np.ndarray, truth: LabelSets) -> np.ndarray:
 
 
 def mean(values: np.ndarray, weights: np.ndarray) -> float:
-    """Of those that are defined; 0 if none is."""
+    """The weighted mean of the values that are not NaN, or 0 if all are."""
     known = ~np.isnan(values)
     return float(np.average(values[known], weights=weights[known].astype(np.float64))) if known.any() else 0.0
 
@@ -173,7 +173,7 @@ def f1_curve(placings: Placings) -> tuple[np.ndarray, np.ndarray]:
 
 
 def micro_f1(placings: Placings, threshold: float | None) -> dict[str, float]:
-    """Of the labels that score at least `threshold`. None takes the best one, to two digits."""
+    """Micro-F1 of the labels that score at least `threshold`. None takes the best one, to two digits."""
     scores, values = f1_curve(placings)
 
     def at(lowest: float) -> float:
@@ -230,14 +230,14 @@ def macro_f1(truth: np.ndarray, first: np.ndarray, weights: np.ndarray | None = 
 
 
 def f1_by_label(truth: np.ndarray, first: np.ndarray, weights: np.ndarray | None = None) -> Ratio:
-    """Of the first answers, for each of the true labels, which are numbered from 0 with no gap."""
+    """The first answers' F1 for each of the true labels, which are numbered from 0 with no gap."""
     rows = np.bincount(truth, weights)
     right = np.bincount(truth, (truth == first) * (1 if weights is None else weights))
     return Ratio(2 * right, rows + np.bincount(first, weights, len(rows))[: len(rows)])
 
 
 def mean_interval(scores: np.ndarray, weights: np.ndarray | None = None) -> Interval:
-    """For a mean of values from 0 to 1: Wilson's interval, with Kish's effective count under weights."""
+    """Wilson's interval for a mean of values from 0 to 1, with Kish's effective count under weights."""
     known = ~np.isnan(scores)
     if not known.any():
         return 0.0, 1.0

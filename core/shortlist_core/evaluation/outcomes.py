@@ -24,7 +24,7 @@ Place = Callable[[int], str]
 EPSILONS = (*(2.0**-power for power in (1, 2, 4, 6, 8, 10, 12)), 0.0)
 ROWS_TO_PROBE = 128
 DEFAULT_THRESHOLD = 0.5
-"""For a model that was not trained on label sets."""
+"""The lowest score that micro-F1 counts, for a model that was not trained on label sets."""
 
 
 class RanksEach(Protocol):
@@ -44,7 +44,7 @@ class Outcomes(Placings):
     """What became of each labelled row. The arrays are [rows]."""
 
     names: list[str]
-    """Of `truth`'s labels."""
+    """The names of `truth`'s labels."""
     first: list[str]
     lengths: np.ndarray
     exact: np.ndarray
@@ -55,7 +55,7 @@ class Outcomes(Placings):
     escalated: np.ndarray
     """Empty unless a cascade answered."""
     shorter: Mapping[int, "Outcomes"] = field(default_factory=dict)
-    """By k, from a tree, whose short lists need not be the start of its long ones."""
+    """A tree's outcomes at smaller k, since its short lists need not be the start of its long ones."""
 
     def at(self, k: int) -> "Outcomes":
         return self.shorter.get(k, self)
@@ -66,7 +66,7 @@ class Outcomes(Placings):
 
     @property
     def first_ids(self) -> np.ndarray:
-        """Of a call for one label, as `truth` numbers them. An answer that is no row's label is one past."""
+        """The answers at k = 1, as `truth` numbers them. An answer that is no row's label is one past."""
         numbers = {name: number for number, name in enumerate(self.names)}
         return np.array([numbers.get(label, len(numbers)) for label in self.at(1).first])
 

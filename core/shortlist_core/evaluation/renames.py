@@ -26,7 +26,7 @@ class Judged:
 
     @cached_property
     def labels(self) -> list[str]:
-        """By id. A retired one stays as `described` names it."""
+        """The labels' names, by id. A retired one stays as `described` names it."""
         retired = set(self.described.retired)
         return [name if name in retired else self.naming(name) for name in self.model_labels]
 

@@ -111,7 +111,7 @@ class ModelFiles:
         return json.loads(self.read(name)) if name in self.manifest.files else None
 
     def label_ids(self) -> np.ndarray | None:
-        """Of the head's labels, unless those are their positions."""
+        """The ids of the head's labels, unless those are their positions."""
         return self.array(LABEL_IDS) if self.manifest.renumbered else None
 
     def description(self) -> Description:

@@ -22,7 +22,7 @@ def input_kind(name: str) -> InputKind:
 
 
 def kind_of(value: object) -> InputKind:
-    """By its type alone. A string is text, though it may be a path, and text reports what no kind holds."""
+    """A value's kind, by type alone. A string is text even if a path, and text reports what no kind holds."""
     return next((kind for kind in KINDS.values() if kind.holds(value)), TEXT)
 
 

@@ -30,7 +30,7 @@ class InputKind(ABC):
     preprocessors: ClassVar[Mapping[str, str]]
     """Their classes as "module:name", so that a model imports only the libraries that it uses."""
     datatype: ClassVar[str] = "BYTES"
-    """Of its tensor on the wire: one string a row, or FP32 for as many numbers as the model reads."""
+    """Its tensor's type on the wire: one string a row, or FP32 for as many numbers as the model reads."""
     encoding_blocks: ClassVar[bool] = False
     """Whether `encode` may read a file."""
     has_names: ClassVar[bool] = False

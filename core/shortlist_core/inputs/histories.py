@@ -74,7 +74,7 @@ def _item_name(item: object) -> str:
 
 class History(NamedTuple):
     ids: list[int]
-    """Of the items that the model knows, newest first."""
+    """The ids of the items that the model knows, newest first."""
     unknown: int
 
 

@@ -13,7 +13,7 @@ from shortlist_core.inputs.base import InputKind
 from shortlist_core.system.extras import needs_extra
 
 MAX_BYTES_IN_MEMORY = 128 << 20
-"""Of a table's encoded images. The others wait on disk, where training can read them in any order."""
+"""The memory for a table's encoded images. The others wait on disk, to be read in any order."""
 
 
 class ImageInput(InputKind):

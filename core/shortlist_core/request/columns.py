@@ -18,7 +18,7 @@ class NamedRow(NamedTuple):
 
 
 def column_names(inputs: Any) -> Names | None:
-    """Of a data frame or an Arrow table, unless they are only the numbers that pandas gives by default."""
+    """The column names of a data frame or an Arrow table, unless they are pandas's default numbers."""
     return _names(getattr(inputs, "column_names", getattr(inputs, "columns", ())))
 
 

@@ -163,7 +163,7 @@ class RequestPlanner:
         return Query(min(k, int(passing)), epsilon, selection.ids, deny, selection)
 
     def _ids_of(self, option: str, options: Options) -> np.ndarray:
-        """Of the active labels that a list names, by their present or former names."""
+        """The ids of the active labels that a list names, by their present or former names."""
         names = self.catalog.ids
         # A caller's 103.0 comes as "103", but a column of floats gave the label "103.0".
         labels = [

@@ -35,4 +35,4 @@ class Ranking:
 
 
 Result = Ranking | InputError
-"""Of one row in a batch."""
+"""The answer to one row of a batch."""

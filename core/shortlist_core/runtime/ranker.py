@@ -191,7 +191,7 @@ class Ranker:
         return self._answered([row], [plan]).rankings(self._planner.catalog.names)[0]
 
     def _answered(self, rows: list[Any], plans: list[Plan]) -> RankedBatch:
-        """Of rows that may share a batch. Either all of them have a permitted label, or none has."""
+        """Rank rows that may share a batch. Either all of them have a permitted label, or none has."""
         if plans[0].max_length:
             batch = self._engine.run(self._preprocessor.collate(rows), [plan.query for plan in plans])
             batch = self._planner.cut(batch, plans)

@@ -105,7 +105,7 @@ def decimal_marks(cells: Iterable[Any]) -> str:
 
 
 def column_marks(columns: dict[str, list[Any]], known: dict[str, str]) -> dict[str, str]:
-    """For the columns of one table: each one's own marks, else the `known` ones, else the others' mark."""
+    """The decimal marks of a table's columns: those that each shows, else the `known`, else the others'."""
     by_column = {name: decimal_marks(cells) for name, cells in columns.items()}
     shared = "".join(marks) if len(marks := set("".join(by_column.values()))) == 1 else ""
     return {name: by_column[name] or known.get(name) or shared for name in columns}

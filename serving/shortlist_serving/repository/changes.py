@@ -45,7 +45,7 @@ def review_rollback(folder: Path, version: int, withdrawn: list[int], backend: s
 
 
 def _newest(folder: Path, among: Iterable[int], backend: str) -> tuple[int, Catalog] | None:
-    """Of the versions that can be read, as a server skips the others."""
+    """The newest version that can be read, and its catalog. A server skips the others too."""
     for version in sorted(among, reverse=True):
         with suppress(ModelError):
             return version, Catalog.load(ModelFiles(model_folder(folder / str(version), backend)))

@@ -18,7 +18,7 @@ from shortlist_serving.repository.model_config import config_for, version_parame
 
 _WARMUP_FOLDER = "warmup"
 _WARMUP_SIZE = 8
-"""Of a dimension that the graph leaves free."""
+"""The size, in the warm-up, of a dimension that the graph leaves free."""
 _FILTERS = ("allow", "deny")
 _TYPES = {
     "tensor(bool)": schema.TYPE_BOOL,

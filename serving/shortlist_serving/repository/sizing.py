@@ -13,7 +13,7 @@ MAX_INSTANCES = 8
 PROCESS_BYTES = 200_000_000
 """Beside the model's files."""
 MEMORY_SHARE = 0.25
-"""For one model. A switch of versions doubles it for a moment."""
+"""The share of memory that one model may take. A switch of versions doubles it for a moment."""
 
 
 def instances_for(model_bytes: int) -> int:

@@ -40,7 +40,7 @@ class ServerConfig:
     port: int = GRPC_PORT
     """0 picks a free one, as it does for the other ports."""
     metrics_port: int | None = None
-    """By default 8002, or a free one if `port` is 0."""
+    """The port of /metrics, /ready and /live: by default 8002, or a free one if `port` is 0."""
     http_port: int | None = None
     keep_versions: int = 1
     tuning: Tuning = field(default_factory=Tuning)
@@ -59,7 +59,7 @@ class ServerConfig:
 
     @property
     def ports(self) -> dict[str, int]:
-        """By the flag that sets each."""
+        """The server's ports, by the flag that sets each."""
         metrics = (METRICS_PORT if self.port else 0) if self.metrics_port is None else self.metrics_port
         http = {} if self.http_port is None else {"--http-port": self.http_port}
         return {"--port": self.port, "--metrics-port": metrics, **http}

@@ -63,7 +63,7 @@ class LoadError(ModelError):
 class ServedModel(NamedTuple):
     published: ModelConfig
     stamps: dict[int, Stamp]
-    """Of the settings, and of each version to be served."""
+    """The stamps of the settings, and of each version to be served."""
 
     @property
     def versions(self) -> list[int]:
@@ -175,7 +175,7 @@ class Mirror:
         return False
 
     def configs(self) -> list[ModelConfig]:
-        """Of the served models, as Triton has them."""
+        """The served models' configurations, as Triton has them."""
         return [self._config_of(name, model) for name, model in self.served.items()]
 
     def drop(self, name: str) -> None:

@@ -27,7 +27,7 @@ class Timings:
     """Seconds, for each request that was answered."""
     seconds: float
     cpu_seconds: float
-    """Of this process. Near `seconds` for a remote call, it means that the generator was the limit."""
+    """This process's CPU time. Near `seconds` for a remote call, the generator was the limit."""
     failed: int
     first_failure: str
     lags: np.ndarray

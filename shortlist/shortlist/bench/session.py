@@ -61,7 +61,7 @@ class Session:
         return {"closed_loop": closed, "fixed_rate": rates, "stages": stages or _served_stages(closed)}
 
     def sweep_decoding(self, flat: Ranks | None) -> list[Figures]:
-        """For a label tree: flat scoring against the search at each ε, in time and in accuracy.
+        """Compare a label tree's search at each ε with flat scoring, in time and in accuracy.
 
         A server has no `flat`. There ε = 0, which gives the same lists, is the reference.
         """
@@ -186,7 +186,7 @@ def _served_stages(closed: list[Figures]) -> list[Figures]:
 
 
 def environment() -> Figures:
-    """Of the machine that sends the requests, before it starts to."""
+    """The facts of the machine that sends the requests, before it starts to."""
     return {
         "shortlist": version("shortlist"),
         "python": platform.python_version(),

@@ -34,7 +34,7 @@ class BenchSettings:
     rates: Sequence[float] | None
     """Requests a second. None means shares of the best throughput found for single rows."""
     seconds: float
-    """Of each run."""
+    """The length of each run."""
 
     def __post_init__(self) -> None:
         for callers in self.concurrency:
@@ -71,7 +71,7 @@ class Workload:
 
     @classmethod
     def _unlabelled(cls, source: Source, rows: int) -> Self:
-        """By reservoir sampling, so that a log of any size will do."""
+        """Draw inputs by reservoir sampling, so that a log of any size will do."""
         chooser = random.Random(0)
         kept: list[tuple[int, Any]] = []
         for seen, (number, row) in enumerate(source.table.rows):

@@ -44,7 +44,7 @@ class Evaluation:
 
     @property
     def learnable(self) -> np.ndarray:
-        """For each true label, whether the model has it."""
+        """Whether the model has each true label."""
         unseen = self.summary["unseen_labels"]
         return np.array([name not in unseen for name in self.outcomes.names])[self.outcomes.truth.ids]
 
@@ -68,7 +68,7 @@ class Covered(NamedTuple):
 @dataclass(frozen=True)
 class Curves:
     deep: Outcomes
-    """Of all rows, in lists of `longest` labels. The other fields come from the sample."""
+    """The outcomes of all rows, in lists of `longest` labels. The other fields come from the sample."""
     longest: int
     sample: Placings
     coverages: list[Covered]
@@ -125,12 +125,12 @@ class Confusion(NamedTuple):
     answer: str
     rows: int
     share: float
-    """Of the label's rows."""
+    """The share of the label's rows that are taken for that answer."""
     reversed_rows: int
 
 
 def worst_labels(evaluation: Evaluation) -> list[WeakLabel]:
-    """By the upper end of their recall's interval, so that a label with one unlucky row does not lead."""
+    """The weakest labels, by the upper end of their recall's interval, so that bad luck does not lead."""
     outcomes, depth = evaluation.outcomes, DEFAULT_K if evaluation.outcomes.truth.multilabel else 1
     answers: dict[str, Counter[str]] = defaultdict(Counter)
     for label, answer in evaluation.missed():

@@ -17,7 +17,7 @@ from shortlist_core.system.progress import warn
 
 SEPARATORS = ",;\t|"
 NO_SEPARATOR = "\udfff"
-"""For a file of one column, where a comma is part of the text. No decoded file holds this character."""
+"""The separator of a file of one column, where a comma is text. No decoded file holds this character."""
 SAMPLE_CHARACTERS = 2_000_000
 
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')

@@ -67,7 +67,7 @@ def as_list(column: Any) -> list[Any]:
 
 
 def class_names(schema: Any) -> dict[str, dict[int, str | None]]:
-    """For each of Hugging Face's ClassLabel columns, what its numbers stand for."""
+    """The names that the numbers stand for, in each of Hugging Face's ClassLabel columns."""
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         # A list of classes wraps its feature, in one of two ways.

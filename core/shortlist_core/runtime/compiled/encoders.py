@@ -167,7 +167,7 @@ def _gated(
     ids: np.ndarray,
     factors: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, bool]:
-    """For one row: the n-grams' own values for the labels' weights, its familiarity, and if they answer."""
+    """One row's n-gram features for the labels' weights, its familiarity, and whether the n-grams answer."""
     embedded, familiarity = embed_and_judge(bag, lexicon, ids, factors)
     logits, features = np.empty(len(gate.biases), np.float32), np.zeros((1, width), np.float32)
     score_rows(gate, 0, as_operand(embedded[0], gate.weights), logits)

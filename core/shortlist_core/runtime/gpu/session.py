@@ -16,7 +16,7 @@ from shortlist_core.runtime.gpu.thread import later, on_device_thread
 
 MAX_BINDINGS = 256
 MAX_BOUND_BYTES = 128 << 20
-"""Of all the buffers that a session keeps. Further shapes run without their own."""
+"""The limit on all the buffers that a session keeps. Further shapes run without their own."""
 NO_CAPTURE = -1
 
 Result = TypeVar("Result")

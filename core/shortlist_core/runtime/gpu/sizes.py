@@ -50,7 +50,7 @@ class DecoderSizes:
         self.flat = max(ID * scores, FLOAT * max(self._width, head.hidden))  # TopK sorts with ids
 
     def opening(self, nodes: int) -> int:
-        """Of a search that gathers the weights under so many nodes of each level."""
+        """The bytes of a search that gathers the weights under so many nodes of each level."""
         children = max((min(nodes, parents) * arity for parents, arity in self._levels), default=1)
         return FLOAT * children * self._width
 
