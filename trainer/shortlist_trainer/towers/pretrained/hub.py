@@ -6,23 +6,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import huggingface_hub as hf
 import transformers
-from huggingface_hub import (
-    _CACHED_NO_EXIST,
-    constants,
-    get_cached_repo_tree,
-    get_session,
-    hf_hub_download,
-    hf_hub_url,
-    snapshot_download,
-    try_to_load_from_cache,
-)
-from huggingface_hub.errors import (
-    CachedRepoTreeNotFoundError,
-    RemoteEntryNotFoundError,
-    RepositoryNotFoundError,
-    RevisionNotFoundError,
-)
+from huggingface_hub import constants, errors
 
 from shortlist_core.errors import ModelError, ShortlistError
 from shortlist_core.system.progress import note
@@ -52,7 +38,7 @@ def loading(name: str) -> Iterator[None]:
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, RepositoryNotFoundError):  # its first line is a bare status code
+    if isinstance(error, errors.RepositoryNotFoundError):  # its first line is a bare status code
         return "the hub has no such model, or none that your token may read"
     return (str(error).strip() or type(error).__name__).splitlines()[0]
 
@@ -119,27 +105,24 @@ class _HubSource(Source):
 
     def __init__(self, name: str, revision: str) -> None:
         self._failure = _out_of_reach(name)
-        offline = bool(self._failure)
+        offline, first = (True, []) if self._failure else (False, ["config.json"])
         try:
-            root = snapshot_download(
-                name,
-                revision=revision,
-                allow_patterns=[] if offline else "config.json",
-                local_files_only=offline,
+            root = hf.snapshot_download(
+                name, revision=revision, allow_patterns=first, local_files_only=offline
             )
-        except RevisionNotFoundError as error:
+        except errors.RevisionNotFoundError as error:
             raise ModelError(f"the encoder {name!r} has no revision {revision!r}") from error
         super().__init__(name, Path(root))
         self.commit = self.root.name
         self._files: set[str] = set()
-        with suppress(CachedRepoTreeNotFoundError):  # a cache that was filled file by file
-            self._files = {file.path for file in get_cached_repo_tree(name, revision=self.commit)}
+        with suppress(errors.CachedRepoTreeNotFoundError):  # a cache that was filled file by file
+            self._files = {file.path for file in hf.get_cached_repo_tree(name, revision=self.commit)}
         if offline:
             note(f"Encoder: the cached commit {self.commit:.12} of {name} ({self._failure})")
 
     def _fetched(self, name: str) -> Path | None:
-        marked_absent = try_to_load_from_cache(self.name, name, revision=self.commit) is _CACHED_NO_EXIST
-        if marked_absent or (self._files and name not in self._files):
+        cached = hf.try_to_load_from_cache(self.name, name, revision=self.commit)
+        if cached is hf._CACHED_NO_EXIST or (self._files and name not in self._files):
             return None
         if self._failure:
             raise ModelError(
@@ -147,8 +130,8 @@ class _HubSource(Source):
                 f"and the hub cannot be asked ({self._failure}); train once with the hub in reach, or name a "
                 "folder that holds the whole model"
             )
-        with suppress(RemoteEntryNotFoundError):  # a read-only cache takes no list
-            return Path(hf_hub_download(self.name, name, revision=self.commit))
+        with suppress(errors.RemoteEntryNotFoundError):  # a read-only cache takes no list
+            return Path(hf.hf_hub_download(self.name, name, revision=self.commit))
         return None
 
     def listed(self, folder: str, *patterns: str) -> list[str]:
@@ -159,7 +142,8 @@ class _HubSource(Source):
 def _out_of_reach(name: str) -> str | None:
     """Why the hub does not answer, if so. `snapshot_download` has no timeout, and would wait for ever."""
     try:
-        answer = get_session().head(hf_hub_url(name, "config.json"), timeout=constants.HF_HUB_ETAG_TIMEOUT)
+        url = hf.hf_hub_url(name, "config.json")
+        answer = hf.get_session().head(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
     except Exception as error:  # the client's versions use different HTTP libraries
         return _cause(error)
     return f"it answers {answer.status_code}" if answer.is_server_error else None
