@@ -47,11 +47,11 @@ class Examples:
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
     fields: Sequence[dict[str, Any]] = ()
-    """Of records, once their types are inferred: each a `Field`."""
+    """A record's fields, once their types are inferred: each a `Field`."""
     described: int = 0
     """So many last rows are the texts of labels."""
     positions: Sequence[int] = ()
-    """Of the rows in their table, from 0. A selection of the rows has none."""
+    """The rows' positions in their table, from 0. A selection of the rows has none."""
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -75,7 +75,7 @@ class Examples:
 
     @cached_property
     def originals(self) -> np.ndarray:
-        """For each row, the first one with exactly its input."""
+        """The first row with exactly the same input, for each row."""
         _, numbers, counts = np.unique(self.keys, return_inverse=True, return_counts=True)
         originals, content, first = np.arange(len(self)), KINDS[self.kind].content, dict[bytes, int]()
         for row in np.flatnonzero(counts[numbers] > 1).tolist():
@@ -130,10 +130,12 @@ def warn_of_overlap(examples: Examples, training_keys: np.ndarray) -> None:
 
 
 def warn_of_repeats(examples: Examples) -> None:
-    """For a figure that is taken without `repeats`."""
+    """Warn of targets that are already in their history, which are misses without `repeats`."""
     if isinstance(histories := examples.inputs, Histories):
         spans = zip(histories.starts, histories.ends, examples.targets.ids, strict=True)
-        if rows := [row for row, (start, end, own) in enumerate(spans) if own in histories.items[start:end]]:
+        if rows := [
+            row for row, (start, end, item) in enumerate(spans) if item in histories.items[start:end]
+        ]:
             warn(
                 f"in {len(rows):,} of {len(examples):,} rows the next item is in the history already, so "
                 f"they are misses unless --repeats is given; the first is {examples.place(rows[0])}"
@@ -207,8 +209,10 @@ def _paired(inputs: Any, labels: Any, weights: Any, columns: Columns, encoding: 
     elif getattr(labels, "ndim", 1) == 2:
         labels = _columns_of(labels)
     cells = {"input": inputs, LABEL: labels} | ({} if weights is None else {"weight": weights})
-    own = replace(columns, input="input", label=LABEL, weight=None if weights is None else "weight", types={})
-    examples = _examples(replace(frame_table(cells), name=name), own)
+    renamed = replace(
+        columns, input="input", label=LABEL, weight=None if weights is None else "weight", types={}
+    )
+    examples = _examples(replace(frame_table(cells), name=name), renamed)
     return replace(
         examples, columns=Columns(separator=columns.separator, types=columns.types, features=features)
     )
@@ -234,8 +238,12 @@ def _examples(table: Table, columns: Columns) -> Examples:
     rows = read_rows(table, columns)
     labels, inputs, kind, found = rows.labels, rows.inputs, rows.kind.name, rows.columns
     lists = [[label] if isinstance(label, str) else label for label in labels]
-    names = [name for own in lists for name in own]
-    check_labels(names, [number for own, number in zip(lists, rows.numbers, strict=True) for _ in own], table)
+    names = [name for row_labels in lists for name in row_labels]
+    check_labels(
+        names,
+        [number for row_labels, number in zip(lists, rows.numbers, strict=True) for _ in row_labels],
+        table,
+    )
     catalog = Catalog(
         tuple(sorted(set(names).union(*inputs if kind == "history" and not found.user else ())))
     )

@@ -33,7 +33,7 @@ class Shares(NamedTuple):
 
 
 def shares(outcomes: Outcomes, threshold: float | None, ratios: Mapping[str, Ratio]) -> dict[str, Shares]:
-    """Of each figure of `evaluate`. `threshold` is the model's own, and `ratios` are further figures."""
+    """The rows' shares of each figure of `evaluate`, and of `ratios`. `threshold` is the model's."""
     truth, weights = outcomes.truth, outcomes.truth.weights.astype(np.float64)
     scores = metrics.scores_by_row(outcomes.lists)
     found = {name: Shares(values, weights) for name, values in scores.items()}
@@ -56,7 +56,7 @@ def _calibration_gaps(outcomes: Outcomes) -> Ratio:
     (confidence, correct, weights), rows = outcomes.calibration(), outcomes.judged_places[0]
     bins, excess = metrics.bin_numbers(confidence), confidence - correct
     signed = np.sign(np.bincount(bins, weights * excess))[bins] * excess
-    return Ratio(*(np.bincount(rows, own, len(outcomes.truth)) for own in (signed, None)))
+    return Ratio(*(np.bincount(rows, values, len(outcomes.truth)) for values in (signed, None)))
 
 
 def _macro_f1_values(outcomes: Outcomes, weights: np.ndarray) -> np.ndarray:
@@ -69,14 +69,14 @@ def _macro_f1_values(outcomes: Outcomes, weights: np.ndarray) -> np.ndarray:
 
 
 def paired_interval(differences: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> Interval:
-    """For the mean difference, where a group's rows are one draw: the adjusted Wald interval, with weights.
+    """The weighted, adjusted Wald interval of the mean difference, where a group's rows are one draw.
 
     It adds a row that is won and one that is lost, so that a few rows that all agree prove nothing.
     """
     known = ~np.isnan(differences)
     if not known.any():
         return -1.0, 1.0
-    masses, sums = (np.bincount(groups[known], own[known]) for own in (weights, weights * differences))
+    masses, sums = (np.bincount(groups[known], values[known]) for values in (weights, weights * differences))
     unit = masses @ masses / masses.sum()  # with it the masses add up to Kish's effective count
     masses, sums = np.append(masses / unit, [1, 1]), np.append(sums / unit, [1, -1])
     centre, estimate = sums.sum() / masses.sum(), metrics.mean(differences, weights)

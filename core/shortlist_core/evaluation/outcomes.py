@@ -24,7 +24,7 @@ Place = Callable[[int], str]
 EPSILONS = (*(2.0**-power for power in (1, 2, 4, 6, 8, 10, 12)), 0.0)
 ROWS_TO_PROBE = 128
 DEFAULT_THRESHOLD = 0.5
-"""For a model that was not trained on label sets."""
+"""The lowest score that micro-F1 counts, for a model that was not trained on label sets."""
 
 
 class RanksEach(Protocol):
@@ -44,7 +44,7 @@ class Outcomes(Placings):
     """What became of each labelled row. The arrays are [rows]."""
 
     names: list[str]
-    """Of `truth`'s labels."""
+    """The names of `truth`'s labels."""
     first: list[str]
     lengths: np.ndarray
     exact: np.ndarray
@@ -55,7 +55,7 @@ class Outcomes(Placings):
     escalated: np.ndarray
     """Empty unless a cascade answered."""
     shorter: Mapping[int, "Outcomes"] = field(default_factory=dict)
-    """By k, from a tree, whose short lists need not be the start of its long ones."""
+    """A tree's outcomes at smaller k, since its short lists need not be the start of its long ones."""
 
     def at(self, k: int) -> "Outcomes":
         return self.shorter.get(k, self)
@@ -66,7 +66,7 @@ class Outcomes(Placings):
 
     @property
     def first_ids(self) -> np.ndarray:
-        """Of a call for one label, as `truth` numbers them. An answer that is no row's label is one past."""
+        """The answers at k = 1, as `truth` numbers them. An answer that is no row's label is one past."""
         numbers = {name: number for number, name in enumerate(self.names)}
         return np.array([numbers.get(label, len(numbers)) for label in self.at(1).first])
 
@@ -97,7 +97,9 @@ def rank_labelled(
     advance: Callable[[int], None],
     weights: np.ndarray | None = None,
 ) -> Outcomes:
-    names = list(dict.fromkeys(name for own in labels for name in ([own] if isinstance(own, str) else own)))
+    names = list(
+        dict.fromkeys(name for true in labels for name in ([true] if isinstance(true, str) else true))
+    )
     truth = LabelSets.of(labels, {name: number for number, name in enumerate(names)})
     first, opened, escalated, ranks, facts = [], [], [], [], np.zeros((len(labels), 4))
     scores = np.zeros((len(labels), options.k or 1), np.float32)
@@ -106,8 +108,8 @@ def rank_labelled(
         for row, ranking in enumerate(rank_alike(target, chunk, options), start):
             if isinstance(ranking, InputError):
                 raise DataError(f"{place(row)}: {ranking}")
-            listed, own = ranking.labels, labels[row]
-            for name in [own] if isinstance(own, str) else own:
+            listed, true = ranking.labels, labels[row]
+            for name in [true] if isinstance(true, str) else true:
                 ranks.append(listed.index(name) + 1 if name in listed else np.inf)
             scores[row, : len(listed)] = ranking.scores[: scores.shape[1]]
             facts[row] = len(listed), ranking.exact, ranking.truncated, ranking.unknown_items
@@ -165,7 +167,7 @@ def full_summary(outcomes: Outcomes, known: Sequence[str], model: Description) -
         intervals |= {
             f"macro_{name}": metrics.mean_interval(values, weights) for name, values in scores.items()
         }
-    figures |= {name: own.value(truth.weights) for name, own in by_frequency(usual, known, model).items()}
+    figures |= {name: ratio.value(truth.weights) for name, ratio in by_frequency(usual, known, model).items()}
     if len(usual.escalated) == len(truth):
         figures["escalated"] = metrics.mean(usual.escalated, truth.weights)
     if model.cascade:
@@ -192,9 +194,9 @@ def by_frequency(outcomes: Outcomes, known: Sequence[str], model: Description) -
     in_head = counts[truth.ids] >= descending[np.searchsorted(descending.cumsum(), descending.sum() / 2)]
     by_row = partial(np.bincount, truth.owners, minlength=len(truth))
     figures = {
-        f"{name}_recall5": Ratio(by_row(own & (outcomes.ranks <= 5)), by_row(own))
-        for name, own in (("head", in_head), ("tail", ~in_head))
-        if own.any()
+        f"{name}_recall5": Ratio(by_row(mask & (outcomes.ranks <= 5)), by_row(mask))
+        for name, mask in (("head", in_head), ("tail", ~in_head))
+        if mask.any()
     }
     if truth.multilabel:
         figures["psp5"] = metrics.propensity_gains(outcomes, counts, model.total_weight)

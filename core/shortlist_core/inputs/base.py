@@ -30,7 +30,7 @@ class InputKind(ABC):
     preprocessors: ClassVar[Mapping[str, str]]
     """Their classes as "module:name", so that a model imports only the libraries that it uses."""
     datatype: ClassVar[str] = "BYTES"
-    """Of its tensor on the wire: one string a row, or FP32 for as many numbers as the model reads."""
+    """Its tensor's type on the wire: one string a row, or FP32 for as many numbers as the model reads."""
     encoding_blocks: ClassVar[bool] = False
     """Whether `encode` may read a file."""
     has_names: ClassVar[bool] = False
@@ -140,7 +140,7 @@ class JoinedPreprocessor(Preprocessor):
 
     def collate(self, rows: Sequence[Any]) -> Feeds:
         columns = zip(self.parts, zip(*rows, strict=True), strict=True)
-        return {name: feed for part, own in columns for name, feed in part.collate(own).items()}
+        return {name: feed for part, column in columns for name, feed in part.collate(column).items()}
 
     def example(self) -> Any:
         return self.parts[-1].example()

@@ -67,13 +67,13 @@ def as_list(column: Any) -> list[Any]:
 
 
 def class_names(schema: Any) -> dict[str, dict[int, str | None]]:
-    """For each of Hugging Face's ClassLabel columns, what its numbers stand for."""
+    """The names that the numbers stand for, in each of Hugging Face's ClassLabel columns."""
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         # A list of classes wraps its feature, in one of two ways.
         features = {
-            name: own[0] if isinstance(own, list) else own.get("feature", own)
-            for name, own in features.items()
+            name: feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+            for name, feature in features.items()
         }
         return {
             name: {NO_CLASS: None} | dict(enumerate(feature["names"]))
