@@ -14,7 +14,7 @@ from shortlist_trainer.runs.config import TrainConfig
 ARGUMENTS = {
     "train": "data labels out valid input_column label_column precision quiet encoding "
     "group_column time_column label_separator multi_label weight_column weights user_column column_types "
-    "catalog catalog_id_column catalog_text_column from_model audit settings",
+    "catalog catalog_id_column catalog_text_column from_model audit dry_run settings",
     "update": "model data labels catalog rename retire out input_column label_column weight_column "
     "encoding threads quiet catalog_id_column catalog_text_column retire_missing restore",
     "UpdateResult": "folder added retired renamed before after",
@@ -46,7 +46,7 @@ FLAGS = {
     "no-rescore valid valid-fraction epochs batch-size learning-rate max-tokens "
     "image-size seed precision input-column label-column device threads quiet encoding "
     "split group-column time-column label-separator multi-label weight-column user-column column-type "
-    "catalog catalog-id-column catalog-text-column from audit cascade label-names no-label-names",
+    "catalog catalog-id-column catalog-text-column from audit cascade label-names no-label-names dry-run",
     "update": "catalog rename retire retire-file out labels input-column label-column weight-column "
     "encoding threads quiet catalog-id-column catalog-text-column retire-missing restore",
     "export": "precision quiet",
