@@ -14,7 +14,7 @@ from shortlist_trainer.plan import MAX_FLAT_LABELS
 
 
 def bag_of(model: TrainedModel, int8: bool) -> NgramBag | None:
-    """Of a first tower that adds up embeddings."""
+    """The compiled form of a first tower that adds up embeddings."""
     tower, trunk = model.encoder.towers[0], getattr(model.head.trunk, "first", model.head.trunk)
     if not tower.learns:
         return None

@@ -66,11 +66,11 @@ def write_update(old: ModelFiles, model: TrainedHead, folder: Path, threads: int
     }:
         if not (folder / name).exists():
             link_or_copy(old.folder / name, folder / name)
-    own: dict[str, Any] = {
+    recorded: dict[str, Any] = {
         "beam": export.beam and beam_width(model.head),
         "table": export.table and table and table._asdict(),
     }
-    own |= {"files": sorted({*export.files, *files}), "longest_list": _longest_list(model)}
+    recorded |= {"files": sorted({*export.files, *files}), "longest_list": _longest_list(model)}
     shape: dict[str, Any] = {
         "label_count": len(model.catalog),
         "renumbered": model.label_ids is not None or None,
@@ -80,7 +80,7 @@ def write_update(old: ModelFiles, model: TrainedHead, folder: Path, threads: int
     values = torch.from_numpy(Ranker.load(old.folder, threads=threads)._features(inputs))
     parity = ParityCheck(inputs, values, model.head.on_values(), model.positions)
     record, _ = _checked(
-        model, replace(export, **own), lambda r: replace(manifest, export=r), parity, folder, threads
+        model, replace(export, **recorded), lambda r: replace(manifest, export=r), parity, folder, threads
     )
     return replace(manifest, export=record).write(folder)
 
@@ -146,14 +146,14 @@ class _Export:
         files += [*write_head_arrays(model.head, compiled, int8, folder), TRUE_SCORES]
         if bag and compiled:
             files += write_encoder_arrays(model, bag._replace(table=None) if table else bag, folder)  # type: ignore[arg-type]
-        own: dict[str, Any] = {
+        recorded: dict[str, Any] = {
             "width": model.head.trunk.width,
             "beam": beam_width(model.head) if precision == "fp16" else None,
             "table": table._asdict() if table and compiled else None,
         }
         figures = self.measured.setdefault("validation", {})
         known = figures.get(precision, self.reference)
-        record = ExportRecord(precision, files, _longest_list(model), validation=known, **own)
+        record = ExportRecord(precision, files, _longest_list(model), validation=known, **recorded)
         record, ranker = _checked(model, record, model.manifest, self.parity, folder, self.threads)
         self._compared: tuple[Figures, Figures] = {}, {}
         if not (held := model.holdout) or model.record.no_holdout:

@@ -18,15 +18,15 @@ def write_graphs(
     """Returns the names of the files that it wrote, and where the table of embeddings lies."""
     graphs = {schema.ENCODER_GRAPH: encoder.clone()}
     for name in (schema.GRAPH, schema.FLAT_GRAPH)[: 1 + head.searches]:
-        graphs[name] = own = encoder.clone()
-        append_decoder(own.graph, head, positions, name == schema.FLAT_GRAPH, precision == "int8")
-        if len(own.graph.outputs) > len(schema.GRAPH_OUTPUTS):
-            graphs[schema.FAMILIAR_GRAPHS[name]] = own.clone()
-            while len(own.graph.outputs) > len(schema.GRAPH_OUTPUTS):
-                own.graph.outputs.pop()
+        graphs[name] = decoded = encoder.clone()
+        append_decoder(decoded.graph, head, positions, name == schema.FLAT_GRAPH, precision == "int8")
+        if len(decoded.graph.outputs) > len(schema.GRAPH_OUTPUTS):
+            graphs[schema.FAMILIAR_GRAPHS[name]] = decoded.clone()
+            while len(decoded.graph.outputs) > len(schema.GRAPH_OUTPUTS):
+                decoded.graph.outputs.pop()
     if precision == "fp16":
-        graphs[schema.GPU_GRAPH] = own = encoder.clone()
-        append_gpu_decoder(own.graph, head, positions)
+        graphs[schema.GPU_GRAPH] = decoded = encoder.clone()
+        append_gpu_decoder(decoded.graph, head, positions)
     save_graphs(graphs, folder)
     table, span = graphs[schema.ENCODER_GRAPH].graph.initializers.get(TABLE), None
     if table is not None and isinstance(stored := table.const_value, ir.ExternalTensor):

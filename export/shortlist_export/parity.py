@@ -64,7 +64,7 @@ class ParityCheck:
             inputs = list(model.holdout.inputs[:2048])
             # Spread over all lengths, from the shortest to the longest.
             by_length = np.argsort(
-                [len(own) if isinstance(own, Sized) else 0 for own in inputs], kind="stable"
+                [len(value) if isinstance(value, Sized) else 0 for value in inputs], kind="stable"
             )
             chosen = by_length[np.linspace(0, len(inputs) - 1, PARITY_ROWS).astype(int)]
             inputs = [inputs[row] for row in np.random.default_rng(0).permutation(chosen)]
@@ -104,7 +104,10 @@ class ParityCheck:
         scores = np.array([[ranking.scores for ranking in run] for run in runs])  # [runs, rows, k]
         expected = self._searched() if self.head.searches and not flat else self._scored()
         gaps = np.array(
-            [_gap(own, ranking, self.positions) for own, ranking in zip(expected, runs[0], strict=True)]
+            [
+                _gap(reference, ranking, self.positions)
+                for reference, ranking in zip(expected, runs[0], strict=True)
+            ]
         )
         return Gaps(float(gaps.mean()), float(gaps.max()), float(np.ptp(scores, axis=0).max()))
 

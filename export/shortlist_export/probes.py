@@ -13,7 +13,7 @@ COUNT = 96
 
 
 def probes(model: TrainedHead, preprocessing: Preprocessing) -> list[Any]:
-    """Of many lengths, and always the same."""
+    """Made-up inputs of many lengths, always the same."""
     generator, catalog = np.random.default_rng(0), model.catalog
 
     def labels() -> list[int]:
@@ -40,7 +40,7 @@ def probes(model: TrainedHead, preprocessing: Preprocessing) -> list[Any]:
 
     makers = {
         "text": text,
-        "record": lambda: {own["name"]: cell(Field(**own)) for own in preprocessing.fields},
+        "record": lambda: {field["name"]: cell(Field(**field)) for field in preprocessing.fields},
         "history": lambda: [catalog.names[label] for label in labels()],
         "image": image,
     }

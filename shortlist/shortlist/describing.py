@@ -17,7 +17,7 @@ from shortlist_serving.repository.layout import WITHDRAWN, model_folder, model_n
 from shortlist_serving.repository.model_config import CONFIG, read_config
 
 CATALOG_KEYS = ("attributes", "retired", "former")
-"""Of a `Description`."""
+"""The catalog's fields in a `Description`."""
 
 
 def describe_folder(folder: Path, as_json: bool) -> None:
@@ -83,8 +83,8 @@ def _print_versions(model: dict[str, Any]) -> None:
         if "error" in version:
             return ["unusable"]
         manifest = Manifest.from_json(version)
-        own = display.headline_figures(manifest)
-        figures = [figure(name, own[name]) if own else "none" for name in ("top1", "top5")]
+        headline = display.headline_figures(manifest)
+        figures = [figure(name, headline[name]) if headline else "none" for name in ("top1", "top5")]
         size = [f"{manifest.label_count:,}", f"{manifest.training.rows:,}"]
         return [manifest.input, *size, manifest.export.precision, *figures]
 
@@ -135,7 +135,7 @@ def _describe_model(folder: Path, as_json: bool) -> None:
     files.verify(manifest.runtime_files)
     described = files.description()
     if as_json:
-        catalog = {key: own for key in CATALOG_KEYS if (own := getattr(described, key))}
+        catalog = {key: listed for key in CATALOG_KEYS if (listed := getattr(described, key))}
         print(json.dumps(manifest.to_json() | catalog))
         return
     training, export = manifest.training, manifest.export
@@ -144,7 +144,9 @@ def _describe_model(folder: Path, as_json: bool) -> None:
     facts = {
         "input": manifest.input,
         **_data_facts(described, len(files.json(LABELS))),
-        "encoder": "+".join("@".join(filter(None, (own.name, own.revision))) for _, own in manifest.towers),
+        "encoder": "+".join(
+            "@".join(filter(None, (tower.name, tower.revision))) for _, tower in manifest.towers
+        ),
         "head": _described(manifest.head),
         "loss": training.loss + ("" if training.no_holdout else settings),
         "trained on": "{rows:,} rows, seed {seed}".format(**vars(training)),

@@ -156,10 +156,10 @@ def comparison_rows(summary: Mapping[str, Any]) -> list[list[str]]:
     for key in dict.fromkeys(
         [*_FULL[target_of(summary)].split(), "macro_top5", "macro_f1", against["metric"]]
     ):
-        if own := against["figures"].get(key):
-            ends = " to ".join(_points(key, end) for end in own["interval"])
-            figures = figure(key, summary[key]), figure(key, own["against"])
-            rows.append([_heading(key), *figures, _points(key, own["difference"]), ends])
+        if compared := against["figures"].get(key):
+            ends = " to ".join(_points(key, end) for end in compared["interval"])
+            figures = figure(key, summary[key]), figure(key, compared["against"])
+            rows.append([_heading(key), *figures, _points(key, compared["difference"]), ends])
     return rows
 
 
@@ -188,8 +188,8 @@ def _print_comparison(summary: Mapping[str, Any]) -> None:
     for way in ("gained", "lost"):
         if labels := against[way]:
             rows = (
-                [own["label"], f"{own['rows']:,}", f"{own['found']:.1%}", f"{own['against']:.1%}"]
-                for own in labels
+                [entry["label"], f"{entry['rows']:,}", f"{entry['found']:.1%}", f"{entry['against']:.1%}"]
+                for entry in labels
             )
             title = f"Labels that {way} most, in top-{against['k']}"
             results.print(plain_table(title, ["label", "rows", *COMPARISON_HEADINGS[1:3]], rows))
@@ -199,23 +199,23 @@ def _print_comparison(summary: Mapping[str, Any]) -> None:
 
 def _is_measured_as_exported(manifest: Manifest) -> bool:
     """Leave-one-out judges heads that are never exported, and a later export has no rows to be judged on."""
-    own = manifest.export.validation
-    return bool(own) and own not in manifest.training.validation.values()
+    exported = manifest.export.validation
+    return bool(exported) and exported not in manifest.training.validation.values()
 
 
 def headline_figures(manifest: Manifest) -> Mapping[str, float]:
-    """Of the exported model, or else of the trained one. Empty where there were too few rows to judge."""
+    """The exported model's figures, or else the trained one's. Empty if too few rows could judge."""
     trained = next(iter(manifest.training.validation.values()), {})
     return manifest.export.validation if _is_measured_as_exported(manifest) else trained
 
 
 def training_table(manifest: Manifest) -> Table:
-    """Of a model that has `headline_figures`."""
+    """The closing table of a model that has `headline_figures`."""
     training, export = manifest.training, manifest.export
-    own = f"{training.loss}, fine-tuned" if training.finetuning else training.loss
-    rows = {own if name == training.loss else name: row for name, row in training.validation.items()}
+    title = f"{training.loss}, fine-tuned" if training.finetuning else training.loss
+    rows = {title if name == training.loss else name: row for name, row in training.validation.items()}
     if _is_measured_as_exported(manifest):
-        rows[f"{own}, as exported ({export.precision})"] = export.validation
+        rows[f"{title}, as exported ({export.precision})"] = export.validation
     where = "training rows, by leave-one-out" if training.no_holdout else "validation rows"
     return metrics_table(
         f"On {headline_figures(manifest)['rows']:,} {where}", rows, manifest.input == "history"

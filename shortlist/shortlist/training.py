@@ -84,8 +84,8 @@ def train(
     `data`. Its columns of ids and texts are found, unless `catalog_id_column` and `catalog_text_column`
     name them. The labels of the folder `from_model` keep their ids. `audit` is a file for the doubtful rows.
 
-    With `dry_run`, it prints the plan and writes nothing. A call that was killed goes on from its last checkpoint when it is repeated. Under torchrun, every
-    process must make the call, and all get its result.
+    With `dry_run`, it prints the plan and writes nothing. A call that was killed goes on from its last
+    checkpoint when it is repeated. Under torchrun, every process must make the call, and all get its result.
     """
     if out is None and not dry_run:
         raise InputError("give --out, the model folder to write; only a dry run needs none")
@@ -109,16 +109,19 @@ def train(
         raise InputError("a catalog's columns are named, but no catalog is given")
     valid_data, valid_labels = valid if isinstance(valid, tuple) else (valid, None)
     sources = data, labels, valid_data, valid_labels, catalog, settings.get("taxonomy")
-    check_model_destination(Path(out or ""), sources)
+    if out is not None:
+        check_model_destination(Path(out), sources)
     for file in () if audit is None else (Path(audit), _pairs_file(Path(audit))):
         check_destination(file, TABLE_ENDINGS, sources)
     with needs_extra("train,cpu", "Training"), silenced(quiet):
         earlier = None if from_model is None else Catalog.load(ModelFiles(Path(from_model)), texts=True)
         named = catalog_id_column, catalog_text_column, label_column
         listed = None if catalog is None else read_catalog(catalog, encoding, earlier, *named)
-        own = replace(columns, group=group_column, time=time_column)
+        with_split = replace(columns, group=group_column, time=time_column)
         examples = (
-            no_examples("text") if data is None else read_examples(data, labels, own, encoding, weights)
+            no_examples("text")
+            if data is None
+            else read_examples(data, labels, with_split, encoding, weights)
         )
         examples, whole = _in_catalog(examples, listed, earlier)
         if unused := examples.unused_columns:

@@ -32,7 +32,7 @@ DOCUMENT_CHARACTERS = 300
 MAX_CUT_SHARE, DOCUMENT_WORDS = 0.01, 2_048
 
 MAX_ROWS_PER_LABEL, MAX_KERNEL_ROWS, MIN_JUDGED_ROWS = 10, 4_096, 10
-"""For ridge regression, whose solution takes the cube of the rows."""
+"""The bounds of ridge regression, whose solution takes the cube of the rows."""
 MAX_DENSE_LABELS = 4_096
 """Above this, a step scores only each row's hard negatives and a random draw of the other labels."""
 MIN_STEPS = 400
@@ -68,7 +68,7 @@ class Shape:
     """Rows of equal input and labels count once."""
     labels_with_rows: int
     rows_per_label: float
-    """Of the median row's label."""
+    """How many rows the median row's label has."""
     multilabel: bool = False
     held_out_by: str | None = None
     """The option that says which rows to hold out: valid, group_column, time_column or user_column."""
@@ -78,10 +78,10 @@ class Shape:
     characters: float = 0.0
     """The mean length of a text."""
     cut_share: float = 0.0
-    """Of the texts, the share that pass 2,048 characters."""
+    """The share of the texts that pass 2,048 characters."""
     non_latin_share: float = 0.0
     recurring_share: float = 0.0
-    """Of the words, the share that also stand in another text."""
+    """The share of the words that also stand in another text."""
     has_spaces: bool = True
     image_side: int = 0
     """The longest of the images' shorter sides."""
@@ -303,8 +303,8 @@ def _tower(
         fits = {kind: shape.kind in ("text", "record", "image")}
     if not fits[kind]:
         raise InputError(
-            f"the encoder {name!r} cannot read the {shape.kind} inputs; vectors take --encoder none, text and "
-            "records ngram or a pretrained model, images a pretrained model, and histories no --encoder"
+            f"the encoder {name!r} cannot read the {shape.kind} inputs; vectors take --encoder none, text "
+            "and records ngram or a pretrained model, images a pretrained model, and histories no --encoder"
         )
     fields: dict[str, Any] = {"max_tokens": options.max_tokens, "image_size": options.image_size}
     choice = None

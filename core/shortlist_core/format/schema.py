@@ -124,7 +124,7 @@ class Preprocessing:
 
 
 class Field(NamedTuple):
-    """Of a record."""
+    """One field of a record."""
 
     name: str
     type: str
@@ -162,7 +162,7 @@ class TowerSettings:
 class Layer(NamedTuple):
     kind: Literal["dense", "normalize", "truncate"]
     width: int | None = None
-    """Of the output."""
+    """The output's width."""
     bias: bool | None = None
     activation: str | None = None
     """A class of torch.nn."""
@@ -240,13 +240,13 @@ class TrainingRecord:
     time_column: str | None = None
     weight_column: str | None = None
     spellings: dict[str, str] | None = None
-    """Of the `weight` and `time` columns: their decimal marks, or "dmy" or "mdy"."""
+    """The `weight` and `time` columns' decimal marks, or "dmy" or "mdy"."""
     total_weight: float = ABSENT
-    """Of the training rows."""
+    """The sum of the training rows' weights."""
     feature_names: list[str] | None = None
     """The columns of the data frame whose rows were the vectors."""
     majority_share: float = ABSENT
-    """Of the validation rows, the share that have the commonest training label."""
+    """The share of the validation rows that have the commonest training label."""
     no_holdout: bool = ABSENT
     """The model trained on all its rows. Its figures are by leave-one-out, or there are none."""
     cascade: list[Figures] | None = None
@@ -283,11 +283,11 @@ class ExportRecord:
     validation: Figures = ABSENT
     reason: str = "as asked"
     flat_temperature: float | None = None
-    """Of a rescoring tree: its scores over all labels are calibrated once divided by this, as logits."""
+    """The divisor that calibrates a rescoring tree's logits over all labels."""
     beam: int = ABSENT
     """The width of the GPU form's search, unless that scores every label."""
     width: int = ABSENT
-    """Of what the labels' weights read."""
+    """The width of what the labels' weights read."""
     table: dict[str, Any] = ABSENT
     """The `Span` of the table of embeddings, which the compiled engine shares with the graph."""
 
@@ -342,7 +342,7 @@ class CatalogColumns(NamedTuple):
     id: str | None
     texts: list[str]
     spellings: dict[str, str]
-    """By attribute: a number's decimal marks, a date's "dmy" or "mdy", or a list's separator."""
+    """Each attribute's spelling: a number's decimal marks, a date's "dmy" or "mdy", or a list's separator."""
 
 
 class StoredCatalog(NamedTuple):

@@ -25,8 +25,8 @@ def assembled(model: TrainedModel, pretrained: ir.Model | None, bag: NgramBag | 
     graph.inputs.clear()
     op, commonness, sure = build.op, None, None
     if bag is not None:
-        own, ids = _bag_features(build, first, bag)
-        features.insert(0, own)
+        summed, ids = _bag_features(build, first, bag)
+        features.insert(0, summed)
         if known.counts is not None:
             sums = op.ReduceSum(
                 op.Gather(build.constant(known.counts.astype(np.float32)), ids), [1], keepdims=0

@@ -95,7 +95,7 @@ def empty_model() -> ir.Model:
 
 
 def typed(value: ir.Value, like: ir.Value, width: int | None = None) -> ir.Value:
-    """For the result of a contributed operator, whose type and shape nothing infers."""
+    """Give a type to a contributed operator's result, whose type and shape nothing infers."""
     shape = list(like.shape or ())
     value.type, value.shape = ir.TensorType(FLOAT), ir.Shape([*shape[:-1], width or shape[-1]])
     return value

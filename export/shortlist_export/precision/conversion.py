@@ -37,9 +37,9 @@ def at_precision(
         if model.holdout:
             hardware = Hardware(threads or usable_cpus())
             ranges = _fixed_ranges(graph, model.tower.preprocessor, list(model.holdout.inputs), hardware)
-            measured["ranges"] = {name: [part.tolist() for part in own] for name, own in ranges.items()}
+            measured["ranges"] = {name: [part.tolist() for part in bounds] for name, bounds in ranges.items()}
         stored = measured.get("ranges", {}).items()
-        return _quantized(graph, {name: Range(*np.array(own, np.float32)) for name, own in stored})
+        return _quantized(graph, {name: Range(*np.array(bounds, np.float32)) for name, bounds in stored})
     measure_peaks(graph, model, measured, threads)
     halved = graph.clone()
     halve(halved.graph, measured["peaks"])
@@ -92,12 +92,14 @@ def _fixed_ranges(
     fixed, by_token = _quantized(encoder, ranges), _quantized(encoder, {})
     others = _batches(preprocessor, [preprocessor.prepare(value) for value in inputs[:judged]])
     exact, *rounded = (_features(graph, others, hardware) for graph in (encoder, fixed, by_token))
-    fixed_error, token_error = (np.linalg.norm((own - exact) / (exact.std(0) + 1e-9)) for own in rounded)
+    fixed_error, token_error = (
+        np.linalg.norm((output - exact) / (exact.std(0) + 1e-9)) for output in rounded
+    )
     return ranges if fixed_error <= MAX_EXTRA_ERROR * token_error else {}
 
 
 def measure_ranges(encoder: ir.Model, batches: list[Feeds], hardware: Hardware) -> dict[str, Range]:
-    """Of the activations that enter each large product, by name."""
+    """The ranges of the activations that enter each large product, by name."""
     probe = encoder.clone()
     op = Builder(probe.graph, "ranges").op
     entering = (node.inputs[0] for node in probe.graph if product_matrix(node) is not None)

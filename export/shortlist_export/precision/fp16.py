@@ -24,7 +24,7 @@ FOLLOWERS = {
 }
 """These stay in fp16 when their inputs already are, which saves converting back and forth."""
 MAX_ACTIVATION = 65_504 / 4
-"""Of the largest that was seen. New inputs may go further."""
+"""The bound on the largest activation that was seen. New inputs may go further."""
 ATTENTION_MASK = 5
 """Its place among MultiHeadAttention's inputs."""
 

@@ -47,7 +47,7 @@ class Audit(NamedTuple):
 
 
 def audit(examples: Examples, config: TrainConfig, device: torch.device) -> Audit:
-    """Of all rows, by an encoder of its own. A pretrained one leaves its features in the cache."""
+    """The doubtful rows and confused labels, by a new encoder. Pretrained features stay in the cache."""
     if examples.targets.multilabel or examples.kind == "history":
         raise InputError("an audit needs one right label a row, which label sets and next items do not have")
     if len(examples.catalog) > MAX_DENSE_LABELS or len(examples) < FOLDS or len(examples.catalog) < 2:
@@ -91,7 +91,7 @@ def _out_of_bag_logits(voters: list[Voter]) -> Tensor:
 
 def _judged(examples: Examples, towers: Sequence[Tensor]) -> Audit:
     labels, names = torch.from_numpy(examples.targets.ids), examples.catalog.names
-    logits = torch.stack([own / fit_temperature(own, labels)[0] for own in towers]).mean(0)
+    logits = torch.stack([scores / fit_temperature(scores, labels)[0] for scores in towers]).mean(0)
     slips, others = _slips(logits, labels), logits.scatter(1, labels[:, None], -torch.inf).argmax(1)
     worst = slips.argsort(descending=True, stable=True)[: int((slips > MIN_SCORE).sum())].tolist()
     rows = [Suspect(row, names[labels[row]], names[others[row]], slips[row].item()) for row in worst]

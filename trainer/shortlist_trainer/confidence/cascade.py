@@ -51,14 +51,14 @@ def cascade(
     # Few validation rows tell the two apart, so the joined model's probabilities stand in for the truth.
     probabilities = (joined.log_probabilities(rows).exp() for rows in joined.slices(valid.features))
     pairs = zip(probabilities, joined.slices(first), strict=True)
-    regrets = torch.cat([own.amax(1) - own.gather(1, ids[:, None])[:, 0] for own, ids in pairs])
+    regrets = torch.cat([scored.amax(1) - scored.gather(1, ids[:, None])[:, 0] for scored, ids in pairs])
     order = best.where(commonness >= floor, -1).argsort(stable=True)
     remaining = regrets[order].flip(0).cumsum(0).flip(0) / len(order)
     count = int(max((remaining > allowance(1, len(order))).sum(), (commonness < floor).sum()))
     threshold = (1 - CLEARANCE) * best[order[count]].item() if count < len(order) else 2.0
 
-    own = joined.output.weight[:, : trunk.first.width]
-    boost = (quick.output.weight.norm() / own.norm()).item()
+    first_weights = joined.output.weight[:, : trunk.first.width]
+    boost = (quick.output.weight.norm() / first_weights.norm()).item()
     rule = Gate(threshold, floor, quick.label_count, quick.multilabel, boost)
     gate = JoinedTrunk(trunk.first, trunk.second, rule)
     gate.gate.load_state_dict(quick.output.state_dict())
@@ -75,7 +75,7 @@ def cascade(
             key: np.where(places < escalated, scores[1][key], scores[0][key]) for key in ("top1", "top5")
         }
         return {"escalated": escalated / len(places)} | {
-            key: float(own.mean()) for key, own in figures.items()
+            key: float(hits.mean()) for key, hits in figures.items()
         }
 
     curve = [point(count), *(point(round(share * len(places))) for share in CURVE_SHARES)]

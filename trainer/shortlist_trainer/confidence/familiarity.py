@@ -67,7 +67,7 @@ class Familiarity(NamedTuple):
         return torch.cat([embedded, torch.from_numpy(self.commonness(encoder.towers[0], inputs))[:, None]], 1)
 
     def padded(self, tower: Tower) -> Self:
-        """For a table that has gained ids, which are not common."""
+        """A copy for a table that has gained ids, which are not common."""
         if self.counts is None:
             return self
         rows = len(tower.get_parameter("table.weight"))
@@ -80,7 +80,7 @@ class Familiarity(NamedTuple):
         return -(torch.cdist((features - mean) / spread, prototypes).amin(1) ** 2 / len(mean)).numpy()
 
     def calibrated(self, likeness: np.ndarray) -> Self:
-        """By the likeness of held-out inputs, if there are enough."""
+        """A copy calibrated on the likeness of held-out inputs, if there are enough."""
         if len(likeness) < MIN_ROWS:
             return self
         edges = np.quantile(likeness.astype(np.float64), np.linspace(0, 1, min(STEPS, len(likeness)) + 1))
@@ -97,12 +97,12 @@ def measured(
     first, last = encoder.towers[0], encoder.towers[-1]
     if last.learns:
         return known.calibrated(known.commonness(first, inputs))
-    own, gate = (
+    dense, gate = (
         slice(encoder.dimension - last.dimension, encoder.dimension),
         getattr(head.trunk, "rule", None),
     )
-    found = Familiarity.around(train[:, own])._replace(counts=known.counts if gate else None)
-    likeness = found.nearness(held[:, own])
+    found = Familiarity.around(train[:, dense])._replace(counts=known.counts if gate else None)
+    likeness = found.nearness(held[:, dense])
     if gate:
         sure = (cast(JoinedTrunk, head.trunk).margins(held).amin(1) >= 0).numpy()
         likeness = np.where(sure, held[:, -1].numpy(), likeness)

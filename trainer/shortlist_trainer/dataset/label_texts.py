@@ -23,7 +23,9 @@ def reads_like_words(names: Sequence[str]) -> bool:
 
 def text_field(kind: str, fields: Sequence[dict[str, Any]]) -> str | None:
     """Where an input holds a text: "" if it is one, a record's first such field, or None."""
-    return "" if kind == "text" else next((own["name"] for own in fields if own["type"] == "text"), None)
+    return (
+        "" if kind == "text" else next((field["name"] for field in fields if field["type"] == "text"), None)
+    )
 
 
 def as_inputs(catalog: Catalog, labels: Sequence[int], field: str) -> list[Any]:
@@ -35,13 +37,13 @@ def with_text_rows(examples: Examples, labels: np.ndarray) -> Examples:
     """With one more row for each of these labels, whose input is its text."""
     if not len(labels):
         return examples
-    field, own = text_field(examples.kind, examples.fields), examples.targets
-    weight = np.median(own.weights) if len(own) else 1
+    field, truth = text_field(examples.kind, examples.fields), examples.targets
+    weight = np.median(truth.weights) if len(truth) else 1
     targets = LabelSets(
-        np.append(own.offsets, own.offsets[-1] + 1 + np.arange(len(labels))),
-        np.append(own.ids, labels),
-        np.append(own.weights, np.full(len(labels), weight)).astype(np.float32),
-        own.multilabel,
+        np.append(truth.offsets, truth.offsets[-1] + 1 + np.arange(len(labels))),
+        np.append(truth.ids, labels),
+        np.append(truth.weights, np.full(len(labels), weight)).astype(np.float32),
+        truth.multilabel,
     )
     inputs = [*examples.inputs, *as_inputs(examples.catalog, labels.tolist(), field or "")]
     rows: dict[str, Any] = {"numbers": examples.numbers + [0] * len(labels), "groups": None, "times": None}
@@ -76,6 +78,6 @@ def texts_mislead(train: Examples, field: str) -> bool:
     agrees, targets, ids = dict[int, bool](), train.targets, train.catalog.ids
     for name, text in train.catalog.texts.items():
         if (row := rows.get(text.casefold())) is not None and name in ids:
-            own = targets.ids[targets.offsets[row] : targets.offsets[row + 1]]
-            agrees[row] = agrees.get(row, False) or ids[name] in own
+            row_labels = targets.ids[targets.offsets[row] : targets.offsets[row + 1]]
+            agrees[row] = agrees.get(row, False) or ids[name] in row_labels
     return len(agrees) >= MIN_ECHOES and 2 * sum(agrees.values()) < len(agrees)

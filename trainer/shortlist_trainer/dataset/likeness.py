@@ -79,6 +79,6 @@ def borrowed(
         )
         parts.append((functional.normalize(likeness**2, p=1), nearest))
     shares, nearest = (torch.cat(part) for part in zip(*parts, strict=True))
-    own = functional.embedding_bag(nearest, weights, mode="sum", per_sample_weights=shares)
+    blended = functional.embedding_bag(nearest, weights, mode="sum", per_sample_weights=shares)
     # One that is like no other label gets no direction, and the lowest bias.
-    return own, (shares * biases[nearest]).sum(1).where(shares[:, 0] > 0, biases.min())
+    return blended, (shares * biases[nearest]).sum(1).where(shares[:, 0] > 0, biases.min())

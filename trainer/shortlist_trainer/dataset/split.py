@@ -28,7 +28,7 @@ class Split(NamedTuple):
     held_out: Examples | None = None
     """All held-out rows, for the last pass; unless the caller gave them."""
     places: Any = None
-    """Of their inputs, among the validation and then the calibration rows."""
+    """The places of their inputs among the validation and then the calibration rows."""
 
 
 def check_learnable(examples: Examples) -> None:
@@ -42,7 +42,7 @@ def check_learnable(examples: Examples) -> None:
 
 
 def judgeable_rows(examples: Examples) -> np.ndarray:
-    """For leave-one-out. A label's only row cannot be found without itself, and a copy gives a row away."""
+    """The rows that leave-one-out can judge: not a label's only row, nor one that a copy gives away."""
     labels, (_, inputs, copies) = examples.targets.ids, np.unique(examples.keys, False, True, True)
     fair = (np.bincount(labels)[labels] > 1) & (copies[inputs] == 1)
     return np.flatnonzero(fair[: len(labels) - examples.described])

@@ -25,7 +25,7 @@ class Pass(NamedTuple):
     rows: Tensor
     feeds: dict[str, Tensor]
     weight: float
-    """Of each row's loss, so that the mean over the processes is the mean over the batch."""
+    """The factor on each row's loss that makes the mean over the processes the mean over the batch."""
 
 
 def shuffled_batches(rows: Tensor, lengths: Tensor, count: int) -> list[Tensor]:
@@ -75,9 +75,11 @@ class Batches:
         (number, batch), rank, count = step, self.processes.rank, self.processes.count
         seed_stage(*self.seed, _AUGMENTATION, number, rank)
         # A process that is left without a row must still take part in the step.
-        own, weight = (batch[rank::count], count / len(batch)) if rank < len(batch) else (batch[:1], 0.0)
-        feeds = self.encoder.augmented([self.prepared[row] for row in own.tolist()])
+        local, weight = (batch[rank::count], count / len(batch)) if rank < len(batch) else (batch[:1], 0.0)
+        feeds = self.encoder.augmented([self.prepared[row] for row in local.tolist()])
         values_per_row = max(feed[0].numel() for feed in feeds.values())
         size = max(1, VALUES_PER_PASS[self.encoder.input] // values_per_row)
-        parts = (slice(start, start + size) for start in range(0, len(own), size))
-        return [Pass(own[part], {name: feed[part] for name, feed in feeds.items()}, weight) for part in parts]
+        parts = (slice(start, start + size) for start in range(0, len(local), size))
+        return [
+            Pass(local[part], {name: feed[part] for name, feed in feeds.items()}, weight) for part in parts
+        ]

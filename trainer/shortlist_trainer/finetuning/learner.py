@@ -107,7 +107,7 @@ class Learner:
 
     def restore(self, state: State) -> None:
         self.set_weights(part_of(state, "weights"))
-        moments = {n: own for n in range(len(self.weights)) if (own := part_of(state, f"moments/{n}"))}
+        moments = {n: stored for n in range(len(self.weights)) if (stored := part_of(state, f"moments/{n}"))}
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
         if scaler := json_of(part_of(state, "scaler")):  # empty if the earlier device needed none
             self._scaler.load_state_dict(scaler)

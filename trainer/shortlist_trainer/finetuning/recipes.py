@@ -9,7 +9,7 @@ from shortlist_trainer.runs.config import TrainConfig
 class Recipe:
     epochs: int
     batch_size: int
-    """Of all processes together."""
+    """The rows of a step, over all processes."""
     learning_rate: float
     """The encoder's."""
     head_learning_rate: float
@@ -23,7 +23,7 @@ _WEIGHT_DECAY = {"text": 0.01, "image": 0.05}
 SMALL_ENCODER = 25_000_000
 """Trained weights. Up to here an encoder takes the full rate; a larger one would lose what it knows."""
 LEARNING_RATES = {"text": (2e-5, 1e-4), "image": (1e-5, 2e-5)}
-"""For the largest encoders, and the full rate. Vision transformers forget the fastest."""
+"""The rate for the largest encoders, and the full rate. Vision transformers forget the fastest."""
 HEAD_LEARNING_RATE = 1e-3
 
 

@@ -138,10 +138,10 @@ class Head(nn.Module, ABC):
     def top_k(self, features: Tensor, k: int, excluded: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Probabilities and label ids, each [rows, k]."""
         tops = []
-        for rows, own in self.sliced(features, excluded):
+        for rows, ruled_out in self.sliced(features, excluded):
             scores = self.log_probabilities(rows)
             tops.append(
-                (scores if own is None else without(scores, own).log_softmax(1)).topk(
+                (scores if ruled_out is None else without(scores, ruled_out).log_softmax(1)).topk(
                     min(k, self.label_count)
                 )
             )

@@ -76,7 +76,7 @@ def fit_head(
     head.train()
     for epoch in range(schedule.epochs):
         for batch in rows[torch.randperm(len(rows))].tensor_split(batches):
-            value = weighted(head.losses(features[batch], own := targets.take(batch), loss), own).mean()
+            value = weighted(head.losses(features[batch], taken := targets.take(batch), loss), taken).mean()
             optimizer.zero_grad()
             value.backward()
             optimizer.step()

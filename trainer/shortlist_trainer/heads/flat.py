@@ -15,7 +15,7 @@ from shortlist_trainer.heads.trunks import Trunk
 
 RANDOM_NEGATIVES = 256
 LOWEST_LOGIT = -100.0
-"""Of an excluded label in calibration, which takes a mean of the logits."""
+"""The logit of an excluded label in calibration, which takes a mean of the logits."""
 CALIBRATION_SCORES = 1 << 28
 """With many labels, calibration reads only enough rows to make this many scores."""
 
@@ -92,12 +92,12 @@ class FlatHead(Head):
         slices = self.sliced(features[:rows], labels[:rows], excluded)
         parts = [
             summarised(
-                without(self.logits(some), own).clamp(min=LOWEST_LOGIT)
-                if own is not None
+                without(self.logits(some), ruled_out).clamp(min=LOWEST_LOGIT)
+                if ruled_out is not None
                 else self.logits(some),
                 true,
             )
-            for some, true, own in slices
+            for some, true, ruled_out in slices
         ]
         return fit_temperature(*map(torch.cat, zip(*parts, strict=True)))
 

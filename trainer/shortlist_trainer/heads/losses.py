@@ -44,7 +44,7 @@ class Targets(NamedTuple):
         return type(self)(positives, probabilities, negatives, weights, true)
 
     def in_first_columns(self) -> Self:
-        """For scores that start with those of the positives."""
+        """These targets, for scores that start with those of the positives."""
         columns = torch.arange(self.positives.shape[1], device=self.positives.device)
         return self._replace(positives=columns.expand_as(self.positives), negatives=None)
 

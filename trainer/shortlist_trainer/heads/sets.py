@@ -32,8 +32,8 @@ class SetHead(FlatHead):
         self.output.weight.mul_(1e-3)
         truth = labels.take(rows)
         owners, ids = rows[truth.owners], torch.from_numpy(truth.ids)
-        for some, own in zip(owners.split(1 << 14), ids.split(1 << 14), strict=True):
-            self.output.weight.index_add_(0, own, self.trunk(features[some]))
+        for some, label_ids in zip(owners.split(1 << 14), ids.split(1 << 14), strict=True):
+            self.output.weight.index_add_(0, label_ids, self.trunk(features[some]))
         self.output.weight.copy_(FIRST_LENGTH * functional.normalize(self.output.weight))
         self.output.bias.copy_(((ids.bincount(minlength=self.label_count) + 0.5) / (len(rows) + 1)).logit())
 
@@ -104,7 +104,7 @@ class SetTreeHead(TreeHead):
     def _families(
         self, features: Tensor, targets: Targets
     ) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
-        """For each level: rows [families], and their logits, goals and weights [families, arity]."""
+        """Each level's rows [families], and their logits, goals and weights [families, arity]."""
         values, real = self.trunk(features), targets.probabilities > 0
         routing, owners, labels = self.routed(values), real.nonzero()[:, 0], targets.positives[real]
         probabilities, families, rows = targets.probabilities[real], owners, torch.arange(len(features))

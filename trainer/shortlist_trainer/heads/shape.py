@@ -18,7 +18,7 @@ class Tree:
     """
 
     child_counts: list[np.ndarray]
-    """For each level, the number of children of each node on the level above."""
+    """The number of children of each node on the level above, level by level."""
 
     @classmethod
     def from_paths(cls, paths: Sequence[tuple[Any, ...]]) -> tuple[Self, np.ndarray]:
@@ -46,17 +46,17 @@ class Tree:
 
     @cached_property
     def first_children(self) -> list[np.ndarray]:
-        """For each level, where each parent's children start."""
+        """Where each parent's children start, level by level."""
         return [counts.cumsum() - counts for counts in self.child_counts]
 
     @cached_property
     def parents(self) -> list[np.ndarray]:
-        """For each level, each node's parent."""
+        """Each node's parent, level by level."""
         return [np.repeat(np.arange(len(counts)), counts) for counts in self.child_counts]
 
     @cached_property
     def ancestors(self) -> list[np.ndarray]:
-        """For each level, each label's node on it."""
+        """Each label's node on each level."""
         nodes = [np.arange(self.sizes[-1])]
         for parents in self.parents[:0:-1]:
             nodes.insert(0, parents[nodes[0]])

@@ -36,7 +36,7 @@ class Found(NamedTuple):
 def search_rows(
     tree: SearchTree, values: Tensor, k: int, form: HeadSettings, excluded: Tensor | None = None
 ) -> Found:
-    """By the link, rescoring, ε and node budget of `form`."""
+    """The best labels of a search with the link, rescoring, ε and node budget of `form`."""
 
     def run(start: int) -> list[Tensor]:
         some = values[start : start + ROWS_PER_TASK].detach().contiguous()
@@ -119,8 +119,8 @@ class TreeHead(Head):
             list[np.ndarray](),
         )
         for level in reversed(range(self.tree.depth)):
-            kept, own = np.unique(parents, return_counts=True)
-            counts.insert(0, own)
+            kept, children = np.unique(parents, return_counts=True)
+            counts.insert(0, children)
             if level:
                 parents = self.tree.parents[level - 1][kept]
                 for name in (f"routers.{level - 1}.{part}" for part in ("weight", "bias")):
@@ -178,7 +178,7 @@ class TreeHead(Head):
 
     @cached_property
     def _children(self) -> list[tuple[Tensor, Tensor]]:
-        """For each level, ids [parents, arity] and what to add to their logits to blank the padding."""
+        """Each level's ids [parents, arity], and what to add to their logits to blank the padding."""
         tables = (map(torch.from_numpy, self.tree.children(level)) for level in range(self.tree.depth))
         return [(ids, torch.where(real, 0.0, NOTHING)) for ids, real in tables]
 
@@ -193,7 +193,7 @@ class TreeHead(Head):
         return self.log_link(self.output(values)) if self.rescore else self.log_q(values, self.tree.depth)
 
     def log_q(self, values: Tensor, depth: int) -> Tensor:
-        """Of all nodes so many levels under the root."""
+        """The log probabilities of all nodes so many levels under the root."""
         routing, log_q = self.routed(values), values.new_zeros(len(values), 1)
         for level, (children, padding) in enumerate(self._children[:depth]):
             logits = self.layer(level)(values if level == self.tree.depth - 1 else routing)
@@ -204,7 +204,7 @@ class TreeHead(Head):
     def fit_temperature(
         self, features: Tensor, labels: Any, excluded: Tensor | None = None
     ) -> tuple[float, float]:
-        """Of the routers. The labels' weights come calibrated."""
+        """The routers' temperature and its log loss. The labels' weights come calibrated."""
         steps = list(self._steps(features, labels[:, None]))[:-1]
 
         def loss_at(temperature: float) -> float:
@@ -245,7 +245,7 @@ class TreeHead(Head):
 
     @torch.no_grad()
     def top_k(self, features: Tensor, k: int, excluded: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """By a search in this head's form and at its ε."""
+        """The k best labels, by a search in this head's form and at its ε."""
         tree, k = self.search_tree(int8=False), min(k, self.label_count)
         found = search_rows(tree, self.trunk(features), k, self.settings(), excluded)
         return found.scores, found.ids

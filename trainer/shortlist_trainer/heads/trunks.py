@@ -10,9 +10,9 @@ from torch.nn import functional
 from shortlist_core.format.schema import Gate, HeadSettings
 
 DROPOUT = 0.2
-"""Of the features; the hidden layer gets twice as much."""
+"""The features' dropout; the hidden layer gets twice as much."""
 LENGTH = 16.0
-"""Of the output. Label weights have length 1, so logits are cosines at this scale."""
+"""The output's length. Label weights have length 1, so logits are cosines at this scale."""
 MIN_WIDTH = 128
 """A sphere of few dimensions has no room for many labels, so short vectors are widened to this."""
 
@@ -100,8 +100,8 @@ class JoinedTrunk(Trunk):
             self.gate = nn.Linear(first.width, gate.label_count)
 
     def settings(self) -> dict[str, Any]:
-        own = {"dimension": self.dimension, "split": self.first.dimension}
-        return self.second.settings() | own | {"gate": self.rule and self.rule._asdict()}
+        sizes = {"dimension": self.dimension, "split": self.first.dimension}
+        return self.second.settings() | sizes | {"gate": self.rule and self.rule._asdict()}
 
     def forward(self, features: Tensor) -> Tensor:
         first = self.first(features[:, : self.first.dimension])

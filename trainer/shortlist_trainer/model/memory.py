@@ -19,7 +19,7 @@ from shortlist_core.data.label_sets import LabelSets
 MIN_ROWS = 3
 """The mean of fewer rows would give them away, so it is not kept. The label's weights stand in for it."""
 TRAINED_ROW = 0.25
-"""Of a held-out row's say in the covariance. The rows that an encoder has learned lie too close together."""
+"""A trained row's weight in the covariance, beside a held-out row's. Learned rows lie too close together."""
 PRIOR_ROWS, PRIOR_SHARE = 50, 0.5
 """The covariance starts as if from so many rows, at this share of the variance of all."""
 
@@ -27,14 +27,14 @@ PRIOR_ROWS, PRIOR_SHARE = 50, 0.5
 class Rows(NamedTuple):
     values: Tensor  # [rows, width], the trunk's output
     truth: LabelSets
-    """By id."""
+    """The true labels, as ids."""
 
     def take(self, rows: np.ndarray) -> "Rows":
         return Rows(self.values[rows], self.truth.take(rows))
 
     @property
     def shares(self) -> np.ndarray:
-        """Of each true label, its part of its row."""
+        """Each true label's share of its row."""
         return (1 / self.truth.sizes[self.truth.owners]).astype(np.float32)
 
 

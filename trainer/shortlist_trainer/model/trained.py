@@ -80,9 +80,9 @@ class TrainedHead:
     counts: np.ndarray | None = None
     """The weight of each label's training rows."""
     label_ids: np.ndarray | None = None
-    """Of the head's labels, unless those are their positions."""
+    """The ids of the head's labels, unless those are their positions."""
     true_scores: np.ndarray | None = None
-    """For `coverage`."""
+    """The calibration rows' scores of their true labels, which `coverage` goes by."""
 
     @property
     def ids(self) -> np.ndarray:
@@ -237,10 +237,10 @@ class TrainedModel(TrainedHead):
         if counts is not None:
             counts = np.bincount(ids, counts, len(catalog)).astype(np.float32)
         if self.input == "history" and familiarity.counts is not None:
-            own = np.zeros((len(catalog) + 1, 2), np.uint8)
-            own[ids + 1] = familiarity.counts[1:]
-            familiarity = familiarity._replace(counts=own)
-        holdout, calibration = (own and own.renumbered(ids) for own in (self.holdout, self.calibration))
+            counts_by_id = np.zeros((len(catalog) + 1, 2), np.uint8)
+            counts_by_id[ids + 1] = familiarity.counts[1:]
+            familiarity = familiarity._replace(counts=counts_by_id)
+        holdout, calibration = (rows and rows.renumbered(ids) for rows in (self.holdout, self.calibration))
         model = replace(
             self, holdout=holdout, calibration=calibration, counts=counts, familiarity=familiarity
         )
@@ -318,7 +318,7 @@ def _save_weights(module: nn.Module, kind: str, path: Path) -> None:
 
 
 def _fill(module: nn.Module, stored: dict[str, Any]) -> None:
-    """Of weights that are tied, the file holds one."""
+    """Load stored weights. Of those that are tied, the file holds one."""
     places = {name: weight.data_ptr() for name, weight in module.state_dict().items()}
     by_place = {places.get(name): weight for name, weight in stored.items()}
     module.load_state_dict({name: by_place[at] for name, at in places.items() if at in by_place} | stored)

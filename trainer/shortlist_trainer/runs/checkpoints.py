@@ -33,15 +33,15 @@ class Checkpoints:
         """The part of this folder that belongs to one run's data and settings."""
         if self.folder is None:
             return self
-        own = self.folder / fingerprint
-        if own.is_dir():
+        subfolder = self.folder / fingerprint
+        if subfolder.is_dir():
             note(f"Resuming from the checkpoints in {self.folder}")
         elif self.folder.is_dir():
             warn(f"the checkpoints in {self.folder} are of other data or settings, so this run starts afresh")
-        return Checkpoints(own)
+        return Checkpoints(subfolder)
 
     def after(self, weights: State) -> "Checkpoints":
-        """For stages that fit only these weights. Were their checkpoint lost, a repeat might give others."""
+        """The checkpoints that fit only these weights. Were theirs lost, a repeat might give others."""
         return Checkpoints(self.folder and self.folder / f"{_checksum(storable(weights)):08x}")
 
     def kept(self, name: str, compute: Callable[[], State]) -> State:

@@ -52,7 +52,7 @@ class TrainConfig:
     taxonomy: str | os.PathLike[str] | None = None
     split: str | None = None
     encoding: str | None = None
-    """Of the taxonomy's file."""
+    """The encoding of the taxonomy's file."""
     rescore: bool | None = None
     finetune: bool = False
     preset: str | None = None

@@ -38,7 +38,7 @@ def amp_dtype(device: torch.device) -> torch.dtype | None:
 
 
 def fastest_precision(device: torch.device) -> torch.autocast:
-    """For a frozen encoder. Not fp16, in which some overflow."""
+    """The autocast for a frozen encoder. Not fp16, in which some overflow."""
     return torch.autocast(device.type, torch.bfloat16, enabled=amp_dtype(device) == torch.bfloat16)
 
 

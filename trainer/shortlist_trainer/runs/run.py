@@ -63,7 +63,7 @@ class Run:
         return replace(self, checkpoints=self.checkpoints.of_run(fingerprint.hex()))
 
     def after(self, module: nn.Module) -> "Run":
-        """For the stages that read what `module` has learned."""
+        """The run of the stages that read what `module` has learned."""
         return replace(self, checkpoints=self.checkpoints.after(module.state_dict()))
 
     def restored(self, name: str) -> State:
@@ -78,6 +78,6 @@ class Run:
         return self.processes.from_leader(lambda: self.checkpoints.kept(name, compute))
 
     def within(self, name: str) -> "Run":
-        """For stages whose names recur, as they do for each tower."""
+        """A run for stages whose names recur, as they do for each tower."""
         folder = self.checkpoints.folder
         return replace(self, checkpoints=Checkpoints(folder and folder / name))

@@ -44,4 +44,4 @@ class Together(FlatHead):
     def apart(self) -> list[FlatHead]:
         m = len(self._heads)
         parts = zip(self.output.weight.chunk(m), self.output.bias.chunk(m), strict=True)
-        return [type(self._heads[0]).over(self.trunk, *own) for own in parts]
+        return [type(self._heads[0]).over(self.trunk, *part) for part in parts]

@@ -17,7 +17,7 @@ from shortlist_trainer.trees.building import build_tree
 
 ROWS_AT_A_TIME = 1 << 14
 LINEAR_POWER = 2
-"""Of linear voters' probabilities. They underfit, and their doubts at full weight would cost top-1."""
+"""The exponent of linear voters' probabilities. They underfit, and their full doubts would cost top-1."""
 
 
 def pseudo_labels(probabilities: Tensor, true: Tensor, k: int) -> Targets:
@@ -44,10 +44,13 @@ def vote(voters: list[Voter], plain: Targets, k: int) -> Targets:
     def voted(rows: Tensor, candidates: Tensor | None) -> Tensor:
         if candidates is None:
             return torch.as_tensor(
-                sum(head.log_probabilities(own[rows]).exp_() for head, own, _ in voters)
+                sum(head.log_probabilities(embedded[rows]).exp_() for head, embedded, _ in voters)
             ) / len(voters)
         scores = torch.stack(
-            [chosen_outputs(head.output, head.trunk(own[rows]), candidates) for head, own, _ in voters]
+            [
+                chosen_outputs(head.output, head.trunk(embedded[rows]), candidates)
+                for head, embedded, _ in voters
+            ]
         )
         return (scores.sigmoid() if first.multilabel else scores.softmax(2)).mean(0)
 
@@ -63,13 +66,13 @@ def vote(voters: list[Voter], plain: Targets, k: int) -> Targets:
 
     def for_sets(rows: Tensor) -> Targets:
         """The true labels, then the best others up to k. `offsets` holds each row's count for now."""
-        own, candidates = plain.take(rows), None if negatives is None else negatives[rows]
+        given, candidates = plain.take(rows), None if negatives is None else negatives[rows]
         probabilities, ids = voted(rows, candidates).topk(min(k, first.label_count))
-        ids, true = ids if candidates is None else candidates.gather(1, ids), cast(Tensor, own.true)
-        new = ~((ids[:, :, None] == own.positives[:, None]) & true[:, None]).any(2) & (probabilities > 0)
+        ids, true = ids if candidates is None else candidates.gather(1, ids), cast(Tensor, given.true)
+        new = ~((ids[:, :, None] == given.positives[:, None]) & true[:, None]).any(2) & (probabilities > 0)
         new &= new.cumsum(1) + true.sum(1, keepdim=True) <= k
         kept = torch.cat([true, new], 1)
-        pairs = (own.positives, ids), (own.probabilities, probabilities), (true, torch.zeros_like(new))
+        pairs = (given.positives, ids), (given.probabilities, probabilities), (true, torch.zeros_like(new))
         ids, probabilities, true = (torch.cat(pair, 1)[kept] for pair in pairs)
         return Targets(ids, probabilities, candidates, None, true, kept.sum(1))
 

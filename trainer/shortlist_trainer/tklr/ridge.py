@@ -27,7 +27,7 @@ BLUR = 0.8
 GAMMA, RIDGE = 3.0, 0.3
 CENTROID_WEIGHT = 1.0
 NGRAM_WEIGHTS = (0.0, 0.15, 0.3)
-"""Of the n-grams' cosine beside the pretrained tower's. Without examples to choose by, the middle one."""
+"""The n-grams' weight beside the pretrained tower's cosine. Without examples, the middle one."""
 MAX_CODES = 512
 """Up to so many labels have a value each for their ridge score. More share random ones."""
 UNCALIBRATED_SCALE = 20.0
@@ -36,7 +36,7 @@ UNCALIBRATED_SCALE = 20.0
 class Solved(NamedTuple):
     head: FlatHead
     figures: Figures
-    """By leave-one-out. Without them, the scores are not calibrated."""
+    """The leave-one-out figures. Without them, the scores are not calibrated."""
     true_scores: np.ndarray
     """Likewise, ascending."""
     uses_ngrams: bool
@@ -67,10 +67,10 @@ def solve(towers: list[Tensor], examples: Examples, optional: np.ndarray, may_dr
     def trial(rows: Tensor, ngram_weight: float) -> _Trial:
         scores, duals, true = torch.zeros(len(judged), count), None, labels[judged, None]
         for features, weight in zip(units[::-1], (1, ngram_weight), strict=False):
-            sums, own = centroids(features, rows), features[judged]
-            rest = functional.normalize(sums[true[:, 0]] - own * masses[judged, None], eps=1e-4)
-            cosines = (own @ functional.normalize(sums).T).scatter_(
-                1, true, (own * rest).sum(1, keepdim=True)
+            sums, tested = centroids(features, rows), features[judged]
+            rest = functional.normalize(sums[true[:, 0]] - tested * masses[judged, None], eps=1e-4)
+            cosines = (tested @ functional.normalize(sums).T).scatter_(
+                1, true, (tested * rest).sum(1, keepdim=True)
             )
             scores += CENTROID_WEIGHT * weight * cosines
         if kernels:
@@ -84,8 +84,8 @@ def solve(towers: list[Tensor], examples: Examples, optional: np.ndarray, may_dr
             scores += functional.one_hot(true[:, 0], count) - duals[places] / inverse.diagonal()[places, None]
         return _Trial(rows, ngram_weight, duals, scores)
 
-    def loss(own: _Trial) -> float:
-        return fit_temperature(UNCALIBRATED_SCALE * own.left_out, labels[judged])[1]
+    def loss(candidate: _Trial) -> float:
+        return fit_temperature(UNCALIBRATED_SCALE * candidate.left_out, labels[judged])[1]
 
     joined, enough = len(units) > 1, len(judged) >= MIN_JUDGED_ROWS
     best = trial(torch.arange(len(labels)), NGRAM_WEIGHTS[1] * joined)

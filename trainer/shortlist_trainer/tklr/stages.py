@@ -34,7 +34,7 @@ MIN_LINEAR = 16
 SHARES = (0.5, 0.35, 0.65, 0.2, 0.8)
 """The first tower's part in the sum of two."""
 CLEAR_GAIN = 0.99
-"""Of the log loss: for an unequal share, and for keeping a pretrained tower that was not asked for."""
+"""The ratio of log losses that justifies an unequal share, or a pretrained tower that was not asked for."""
 CROSS_ENTROPY = LOSSES["ce"]
 
 
@@ -167,7 +167,7 @@ class Stages:
         return best if lowest < CLEAR_GAIN * equal[0] else equal[1]
 
     def needed_towers(self, heads: list[FlatHead]) -> slice:
-        """Both, or the one that does as well alone. The n-grams add next to no time, so any gain keeps them."""
+        """Both, or the one that does as well alone. N-grams cost next to no time, so any gain keeps them."""
         together = self._loss(self.joined(heads))
         for place, gain in enumerate((CLEAR_GAIN, 1)):
             if together >= gain * heads[place].fit_temperature(*self.parts[place].valid)[1]:

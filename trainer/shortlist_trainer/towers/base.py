@@ -44,7 +44,7 @@ class Learned(NamedTuple):
     """What a tower may have learned beside its own weights."""
 
     features: Tensor | None = None
-    """Of the training rows, for a head to train on."""
+    """The training rows' features, for a head to train on."""
     head: FlatHead | None = None
     """One that suits its features, to start from."""
 
@@ -85,7 +85,7 @@ class Tower(nn.Module):
         """In place of `learn`, where so few rows could only be memorised."""
 
     def prune(self, flat: FlatHead, valid: Labelled, inputs: Sequence[Any]) -> Labelled:
-        """Shrink while `flat` does as well on the validation rows, and return their features as they then are."""
+        """Shrink while `flat` does as well on the validation rows, and return their new features."""
         return valid
 
     def extend(self, inputs: Sequence[Any]) -> None:
@@ -98,12 +98,12 @@ class Tower(nn.Module):
         inputs: Sequence[Any],
         truth: LabelSets,
         places: np.ndarray,
-        rows_with: np.ndarray,
+        rows_with: np.ndarray | None = None,
     ) -> Tensor:
         """Learn rows through the finished head, and return the `features` of their inputs as they then are.
 
         Row i has the input at places[i], and its labels are positions in the head. `rows_with` says
-        how many rows each id has been learned from.
+        how many rows each id has been learned from, which only a tower that has just trained knows itself.
         """
         return features
 
@@ -118,7 +118,7 @@ class Tower(nn.Module):
         """From now on, what was label i is the catalog's ids[i]."""
 
     def lexicon(self, examples: Examples) -> np.ndarray | None:
-        """For a bag of ids: how common each is among these training rows, as `Lexicon.counts`."""
+        """How common each id of a bag is among these training rows, as `Lexicon.counts`."""
         return None
 
     def ids(self, row: Any) -> np.ndarray:
@@ -205,11 +205,13 @@ class Encoder(nn.Module):
 
     def augmented(self, rows: Sequence[Any]) -> dict[str, Tensor]:
         return {
-            name: feed for tower, own in self._by_tower(rows) for name, feed in tower.augmented(own).items()
+            name: feed
+            for tower, parts in self._by_tower(rows)
+            for name, feed in tower.augmented(parts).items()
         }
 
     def embed(self, rows: Sequence[Any], description: str = "Embedding") -> Tensor:
-        first, *others = (tower.embed(own, description) for tower, own in self._by_tower(rows))
+        first, *others = (tower.embed(parts, description) for tower, parts in self._by_tower(rows))
         return torch.cat([first, *others], 1) if others else first  # a copy would double the memory
 
     def _by_tower(self, rows: Sequence[Any]) -> list[tuple[Tower, Sequence[Any]]]:

@@ -41,7 +41,7 @@ class Prepared(NamedTuple):
     rows: Sequence[Any]
     truth: LabelSets
     originals: np.ndarray
-    """For each row, the first with its input. That one alone is embedded."""
+    """The first row with each row's input. That one alone is embedded."""
     inputs: Sequence[Any]
 
     @classmethod

@@ -34,7 +34,7 @@ def fingerprint(config: TrainConfig, encoder: Encoder, taxonomy: Taxonomy | None
         if isinstance(inputs := part.inputs, Histories):
             add(
                 _json(inputs.catalog.names),
-                *(own.tobytes() for own in (inputs.items, inputs.starts, inputs.ends)),
+                *(array.tobytes() for array in (inputs.items, inputs.starts, inputs.ends)),
             )
         else:
             for value in inputs:

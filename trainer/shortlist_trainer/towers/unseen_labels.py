@@ -13,7 +13,7 @@ from shortlist_trainer.heads.calibration import fit_platt
 from shortlist_trainer.towers.base import Encoder
 
 MIN_PAIRS = 20
-"""Of a validation row and such a label, to calibrate on."""
+"""The fewest pairs of a validation row and such a label to calibrate on."""
 
 
 @torch.no_grad()
@@ -27,19 +27,21 @@ def place_by_likeness(flat: FlatHead, train: Examples) -> None:
 
 @torch.no_grad()
 def turn_toward_texts(flat: FlatHead, encoder: Encoder, train: Examples, valid: Labelled) -> None:
-    """For label sets: each turns halfway toward its own text, and validation says how sure they may be."""
+    """Turn the unseen labels of label sets halfway toward their texts, and calibrate them on validation."""
     field, truth = text_field(train.kind, train.fields), valid.truth
     new = np.flatnonzero(train.targets.counts(len(train.catalog)) == 0)
     if field is None or not flat.multilabel or np.isin(truth.ids, new).sum() < MIN_PAIRS:
         return
     texts = encoder.embed(list(map(encoder.prepare, as_inputs(train.catalog, new.tolist(), field))))
     centre = (values := flat.trunk(valid.features)).mean(0)
-    own = functional.normalize(flat.trunk(texts) - centre) + functional.normalize(flat.output.weight[new])
+    directions = functional.normalize(flat.trunk(texts) - centre) + functional.normalize(
+        flat.output.weight[new]
+    )
     # Each row's best, since a list seldom has room for a second.
-    tops = [((some - centre) @ own.T).max(1, keepdim=True) for some in flat.slices(values)]
+    tops = [((some - centre) @ directions.T).max(1, keepdim=True) for some in flat.slices(values)]
     scores, places = (torch.cat(parts) for parts in zip(*tops, strict=True))
     hits = np.bincount(truth.owners, truth.ranks_in(new[places.numpy()]) == 1, len(truth))
     spread = scores.std().clamp(min=1e-6)  # Platt's scale has bounds
     platt = fit_platt(scores[:, 0] / spread, torch.from_numpy(hits))
-    flat.output.weight[new] = weights = platt.scale / spread * own
+    flat.output.weight[new] = weights = platt.scale / spread * directions
     flat.output.bias[new] = platt.shift - weights @ centre

@@ -120,15 +120,15 @@ def _scored_before(
         fair &= first & ~np.isin(examples.keys, model.training_keys)
     chosen = np.flatnonzero(fair & (truth.sizes > 0))
     chosen = chosen[torch.randperm(len(chosen))[:MAX_FRESH].numpy()]
-    own, held = rows.take(chosen), None if excluded is None else excluded[chosen]
+    tested, held = rows.take(chosen), None if excluded is None else excluded[chosen]
     figures: Figures = {}
     if len(chosen):
-        labelled = Labelled.of(own.values, own.truth, held).renumbered(positions)
+        labelled = Labelled.of(tested.values, tested.truth, held).renumbered(positions)
         ranks = revision.head.placings(labelled, DEFAULT_K).ranks
-        np.minimum.at(best := np.full(len(chosen), np.inf), own.truth.owners, ranks)
+        np.minimum.at(best := np.full(len(chosen), np.inf), tested.truth.owners, ranks)
         figures = {"rows": len(chosen), "top1": float(np.mean(best == 1)), "top5": float(np.mean(best <= 5))}
-    added = own._replace(truth=own.truth.only(revision.memory.added[own.truth.ids]))
-    scores, of_added = (true_scores(revision.head, model.ids, part, held) for part in (own, added))
+    added = tested._replace(truth=tested.truth.only(revision.memory.added[tested.truth.ids]))
+    scores, of_added = (true_scores(revision.head, model.ids, part, held) for part in (tested, added))
     return figures, scores, of_added
 
 

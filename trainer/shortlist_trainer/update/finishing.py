@@ -44,9 +44,7 @@ def finished(model: TrainedModel, split: Split, valid: Labelled, calibration: La
 
     tower, truth = model.encoder.towers[0], truth.renumbered(model.positions)
     tower.extend(inputs)
-    features = tower.learn_more(
-        model.head, features, inputs, truth, split.places, getattr(tower.preprocessor, "rows_with", None)
-    )
+    features = tower.learn_more(model.head, features, inputs, truth, split.places)
     # The export can still compare itself with this model on these rows, though not measure it.
     figures = model.head.measure(
         *valid._replace(features=features[: len(split.valid)]).renumbered(model.positions)

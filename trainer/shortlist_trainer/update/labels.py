@@ -56,9 +56,9 @@ class Labels(NamedTuple):
 
 
 def means(rows: Rows, ids: np.ndarray) -> Tensor:
-    """Of the rows of each of these sorted labels."""
-    own = np.isin(rows.truth.ids, ids)
-    places, owners = torch.from_numpy(np.searchsorted(ids, rows.truth.ids[own])), rows.truth.owners[own]
+    """The mean row of each of these sorted labels."""
+    wanted = np.isin(rows.truth.ids, ids)
+    places, owners = torch.from_numpy(np.searchsorted(ids, rows.truth.ids[wanted])), rows.truth.owners[wanted]
     weights = torch.from_numpy(rows.truth.weights[owners])[:, None]
     sums = torch.zeros(len(ids), rows.values.shape[1]).index_add_(0, places, weights * rows.values[owners])
     return sums / torch.zeros(len(ids), 1).index_add_(0, places, weights).clamp(min=1e-30)

@@ -23,8 +23,10 @@ def true_scores(head: Head, ids: np.ndarray, rows: Rows, excluded: Tensor | None
     scores = [np.zeros(0, np.float32)]
     for some in torch.arange(len(truth)).split(ROWS_AT_A_TIME) if len(truth) else ():
         listed, found = head.top_k(rows.values[some], longest, None if excluded is None else excluded[some])
-        own = truth.take(some)
-        scores.append((listed.numpy()[own.owners] * (found.numpy()[own.owners] == own.ids[:, None])).sum(1))
+        part = truth.take(some)
+        scores.append(
+            (listed.numpy()[part.owners] * (found.numpy()[part.owners] == part.ids[:, None])).sum(1)
+        )
     return Coverage.of(np.concatenate(scores), truth, longest).true_scores
 
 

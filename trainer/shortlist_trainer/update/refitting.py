@@ -89,7 +89,7 @@ def refitted(
 
 
 def minimum(function: Callable[[Tensor], tuple[Tensor, Tensor]], point: Tensor) -> Tensor:
-    """By L-BFGS, from `point`. `function` gives the value and the gradient."""
+    """The minimum that L-BFGS finds from `point`. `function` gives the value and the gradient."""
 
     def evaluate() -> Tensor:
         with torch.no_grad():
@@ -106,10 +106,10 @@ def _blocks(labels: Labels, teacher: Teacher, rows: Rows, new: int, rivals: Tens
     size = BLOCK_ROWS if count > MAX_COLUMNS else 8 * BLOCK_ROWS
     starts = [*range(0, new, size), *range(new, len(truth), size)]
     for some in map(slice, starts, [*starts[1:], len(truth)]):
-        own = truth.take(range(some.start, some.stop))
+        batch_truth = truth.take(range(some.start, some.stop))
         columns, offsets = torch.arange(count), torch.zeros(count)
         if count > MAX_COLUMNS:
-            named = np.union1d(own.ids, rivals[some])
+            named = np.union1d(batch_truth.ids, rivals[some])
             others = np.setdiff1d(np.arange(count), named, assume_unique=True)
             drawn = others[torch.randperm(len(others))[:DRAWN].numpy()]
             columns = torch.from_numpy(np.append(named, drawn))
@@ -117,13 +117,13 @@ def _blocks(labels: Labels, teacher: Teacher, rows: Rows, new: int, rivals: Tens
             if link == "softmax" and len(drawn):
                 offsets[len(named) :] = np.log(len(others) / len(drawn))
         (column_of := np.full(count, -1))[columns] = np.arange(len(columns))
-        goals = torch.zeros(len(own), len(columns))
+        goals = torch.zeros(len(batch_truth), len(columns))
         if some.start < new:
-            goals[own.owners, column_of[own.ids]] = 1
+            goals[batch_truth.owners, column_of[batch_truth.ids]] = 1
             if link == "siblings":
                 parents = torch.from_numpy(labels.parents)
-                under = (parents[own.ids, None] == parents[columns]).float()
-                reached = torch.zeros_like(goals).index_add_(0, torch.from_numpy(own.owners), under)
+                under = (parents[batch_truth.ids, None] == parents[columns]).float()
+                reached = torch.zeros_like(goals).index_add_(0, torch.from_numpy(batch_truth.owners), under)
                 offsets = torch.where(reached > 0, 0.0, NOTHING)
         else:
             sources = np.flatnonzero(column_of[teacher.successors] >= 0)

@@ -38,7 +38,7 @@ STEPS = (1.0, 0.25, 0.0625)
 MAX_KEYS = 1 << 18
 """Past these, the hashes of new inputs are not kept."""
 MAX_LOSS = 0.0025
-"""Of the drawn rows' top-1."""
+"""The most top-1 that a step may cost the drawn rows."""
 MAX_EXTRA_MISSES, MIN_SUSPECT_ROWS, MIN_SUSPECT_SHARE = 0.25, 20, 0.005
 """Many rows that the model misses so much more than its validation rows may be mislabelled."""
 
@@ -81,8 +81,8 @@ class Revision(Generic[M]):
         step = step if len(self._at(0.0).truth) < len(self._at(1.0).truth) else 1.0
         head, ids = self._built(labels)
         figures = (
-            {"rows": len(own), "top1": float(np.mean(own == 1)), "top5": float(np.mean(own <= 5))}
-            for own in (before, self._found(head, ids, judged))
+            {"rows": len(places), "top1": float(np.mean(places == 1)), "top5": float(np.mean(places <= 5))}
+            for places in (before, self._found(head, ids, judged))
         )
         memory = self.memory.with_rows(self._at(step), self._weights_by_id)
         return Revised(head, ids, replace(memory, added=self._is_added | memory.added), step, *figures)
@@ -94,12 +94,14 @@ class Revision(Generic[M]):
         entries = entries[np.argsort(truth.ids[entries], kind="stable")]
         for rows in (np.unique(truth.owners[entries[start::2]]) for start in (0, 1)):
             others = self.rows.take(np.setdiff1d(np.arange(len(truth)), rows))
-            own = truth.take(rows)
-            own = own.only(self._is_added[own.ids] & np.isin(own.ids, others.truth.ids))
-            if len(own.ids):
+            fold_truth = truth.take(rows)
+            fold_truth = fold_truth.only(
+                self._is_added[fold_truth.ids] & np.isin(fold_truth.ids, others.truth.ids)
+            )
+            if len(fold_truth.ids):
                 fold = Revision(self.model, self.catalog, others)
                 head, ids = fold._built(fold._refitted(fold._at(step)))
-                scores.append(true_scores(head, ids, Rows(self.rows.values[rows], own)))
+                scores.append(true_scores(head, ids, Rows(self.rows.values[rows], fold_truth)))
         return np.sort(np.concatenate(scores))
 
     @cached_property
@@ -114,7 +116,7 @@ class Revision(Generic[M]):
 
     @cached_property
     def _weights_by_id(self) -> Tensor:
-        """Of the old model. A label that was merged earlier has those of its successor."""
+        """The old model's weights. A label that was merged earlier has those of its successor."""
         positions = np.append(self.model.positions, np.full(len(self.catalog) - len(self.model.catalog), -1))
         return self.old.weights[np.where(positions < 0, positions[self.successors], positions)]
 
@@ -203,14 +205,14 @@ class Revision(Generic[M]):
         if not len(new.truth) and not len(self.merged):
             return self.start
         drawn, learning = self._lesson
-        values, own = torch.cat([new.values, drawn.values]), drawn.truth.renumbered(self.successors)
+        values, drawn_truth = torch.cat([new.values, drawn.values]), drawn.truth.renumbered(self.successors)
         rivals = self._rivals(values)
-        ids = np.union1d(np.union1d(learning, own.ids), rivals)
+        ids = np.union1d(np.union1d(learning, drawn_truth.ids), rivals)
         labels = self.start.take(places := self.start.places(ids))
         truth = LabelSets(
-            np.append(new.truth.offsets, new.truth.offsets[-1] + own.offsets[1:]),
-            np.searchsorted(ids, np.append(new.truth.ids, own.ids)),
-            np.append(new.truth.weights, own.weights),
+            np.append(new.truth.offsets, new.truth.offsets[-1] + drawn_truth.offsets[1:]),
+            np.searchsorted(ids, np.append(new.truth.ids, drawn_truth.ids)),
+            np.append(new.truth.weights, drawn_truth.weights),
         )
         old = self.old.take(np.flatnonzero(np.isin(self.successors[self.old.ids], ids)))
         teacher = Teacher(old, np.searchsorted(ids, self.successors[old.ids]))
@@ -264,14 +266,15 @@ class Revision(Generic[M]):
         claimed = truth.counts(len(self.catalog))[self.added].sum()
         losses, is_added = (before == 1).astype(float) - (after == 1), self.memory.added[judged.truth.ids]
         return any(
-            own.mean() - 2 * own.std() / np.sqrt(len(own)) > MAX_LOSS + claimed / (claimed + past + 1e-9)
-            for own in (losses[is_added], losses[~is_added])
-            if len(own)
+            group.mean() - 2 * group.std() / np.sqrt(len(group))
+            > MAX_LOSS + claimed / (claimed + past + 1e-9)
+            for group in (losses[is_added], losses[~is_added])
+            if len(group)
         )
 
 
 def _successors(catalog: Catalog) -> np.ndarray:
-    """By id: the label that it has become by merging, or -1 if that is retired."""
+    """The label that each id has become by merging, or -1 if that is retired."""
     ids = catalog.ids_of(catalog.names)
     return np.where(catalog.active[ids], ids, -1)
 

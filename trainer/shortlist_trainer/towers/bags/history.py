@@ -32,7 +32,7 @@ EXCLUDED_ITEMS = 200
 """Validation inside training leaves out this many of a history's last items."""
 SCALE, FIRST_SPREAD = 10.0, 0.1
 RATE, SLOW_RATE = 0.15, 0.05
-"""Of the embeddings, and of the biases and the recency."""
+"""The learning rates of the embeddings, and of the biases and the recency."""
 SHARED_RATE = 0.15
 ITEM_DROPOUT, DROPOUT = 0.2, 0.3
 DRAWN = 1_024
@@ -167,7 +167,7 @@ class _Shared:
             vectors += torch.from_numpy(self._used @ self._table.numpy())[self._places]
 
     def step(self, decay: float, gradients: Tensor) -> None:
-        """By the gradients of the last vectors that were added to."""
+        """One step, by the gradients of the last vectors that were added to."""
         if self.known:
             used = self._used.tocoo()
             sums = torch.zeros(used.shape[0], DIMENSION).index_add_(0, self._places, gradients)

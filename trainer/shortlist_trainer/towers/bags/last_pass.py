@@ -11,7 +11,7 @@ from shortlist_trainer.heads import Head
 
 EPOCHS, BATCH_SIZE, RIVALS = 3, 256, 10
 MAX_STEP = 0.25
-"""Of a row's features, which have length 1."""
+"""The furthest that a step moves a row's features, which have length 1."""
 STIFFNESS = 1.0
 """A row whose n-grams are all common moves them little, since other rows rely on them."""
 
@@ -59,6 +59,6 @@ def _steps(head: Head, unit: Tensor, others: Tensor, rivals: Tensor, goals: csr_
 
 
 def goals_of(truth: LabelSets, places: np.ndarray, shape: tuple[int, int]) -> csr_array:
-    """[inputs, labels]: each label's share of the weight of an input's rows. `places` are the rows' inputs."""
+    """[inputs, labels]: each label's share of an input's weight. `places` are the rows' inputs."""
     shares = truth.weights / np.bincount(places, truth.weights)[places]
     return csr_array((shares[truth.owners].astype(np.float32), (places[truth.owners], truth.ids)), shape)

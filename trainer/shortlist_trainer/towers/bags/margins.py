@@ -20,10 +20,10 @@ FOLDS = 4
 IDS_AT_A_TIME = 1_024
 EPOCHS = 6
 COSTS = (3.0, 1.0, 0.3, 0.1)
-"""For the SVM's C. Noisy labels need a low one, and the first fold chooses."""
-BIAS_FREEDOM = 0.3
-LEAST_FREEDOM = 0.5
-"""Of an n-gram that says nothing of a label, beside the log ratios of those that do."""
+"""The candidates for the SVM's C. Noisy labels need a low one, and the first fold chooses."""
+BIAS_VARIANCE = 0.3
+LEAST_VARIANCE = 0.5
+"""The prior variance of an n-gram that says nothing of a label, beside the log ratios of those that do."""
 LENGTH_SCALE = 4.0
 """Above the scores, so that they keep their size when the features are normalised."""
 
@@ -44,8 +44,8 @@ def learn_margins(counts: csr_array, truth: LabelSets, originals: np.ndarray, ta
         torch.eye(labels, labels + 1), torch.zeros(labels)
     )
 
-    def embedded(own: np.ndarray) -> Tensor:
-        return functional.normalize(torch.from_numpy(counts[own] @ fresh))
+    def embedded(chosen: np.ndarray) -> Tensor:
+        return functional.normalize(torch.from_numpy(counts[chosen] @ fresh))
 
     with progress_bar("Learning n-gram weights, by margins", FOLDS + 1) as advance:
         held, problem = (
@@ -77,7 +77,7 @@ class _Problem:
 
     def __init__(self, counts: csr_array, truth: LabelSets, rows: np.ndarray, labels: int) -> None:
         self.counts, self.truth = counts[rows], truth.take(rows)
-        self.freedom, self.lengths = _freedom(self.counts, self.truth, labels + 1)
+        self.variance, self.lengths = _variance(self.counts, self.truth, labels + 1)
 
     def solve(self, cost: float, table: np.ndarray) -> None:
         """A text's rows add up to each label's score times its TF-IDF length, and last to that length."""
@@ -85,7 +85,7 @@ class _Problem:
         order = np.concatenate([torch.randperm(len(truth)).numpy() for _ in range(EPOCHS)])
         ridges = 0.5 / cost * truth.weights.mean() / truth.weights
         arrays = counts.indptr, counts.indices, counts.data, truth.offsets, truth.ids
-        biases = _descend(*arrays, ridges, self.lengths, self.freedom, order, table)
+        biases = _descend(*arrays, ridges, self.lengths, self.variance, order, table)
         scores, length = table[:, :-1], table[:, -1:]
         # Most scores are then 0, so that normalising the features hardly depends on them.
         scores += length * (biases[:-1] + truth.multilabel)
@@ -94,7 +94,7 @@ class _Problem:
         length *= LENGTH_SCALE
 
 
-def _freedom(counts: csr_array, truth: LabelSets, columns: int) -> tuple[np.ndarray, np.ndarray]:
+def _variance(counts: csr_array, truth: LabelSets, columns: int) -> tuple[np.ndarray, np.ndarray]:
     """The prior variance of each weight [ids, columns], and each text's TF-IDF length.
 
     It is idf², times how much more or less often the n-gram stands with that label than with the others.
@@ -102,19 +102,21 @@ def _freedom(counts: csr_array, truth: LabelSets, columns: int) -> tuple[np.ndar
     rows, size = counts.shape
     present, squares = counts.astype(bool).astype(np.float32), counts.power(2)
     indicators = csr_array((np.ones(len(truth.ids), np.float32), truth.ids, truth.offsets), (rows, columns))
-    freedom, texts = (indicators.T @ present).T.toarray("C"), present.sum(0)[:, None]
-    shares = (freedom.sum(0) + 1) / (texts.sum() + columns)
+    variance, texts = (indicators.T @ present).T.toarray("C"), present.sum(0)[:, None]
+    shares = (variance.sum(0) + 1) / (texts.sum() + columns)
     squared_idf = (np.log((1 + rows) / (1 + texts)) + 1) ** 2
     squared_lengths = squares @ squared_idf[:, 0] + 1e-12
     for start in range(0, size, IDS_AT_A_TIME):
-        own, total, factor = (part[start : start + IDS_AT_A_TIME] for part in (freedom, texts, squared_idf))
-        ratios = (1 + own / shares) / (1 + (total - own) / np.maximum(1 - shares, 1e-6))
-        own[:] = factor * (np.abs(np.log(ratios)) + LEAST_FREEDOM)
-    freedom[:, -1:] = np.sqrt(texts)  # common n-grams tell the length of new texts too
-    freedom *= rows / (
-        (1 / squared_lengths) @ squares @ freedom + 1e-12
+        block, total, factor = (
+            part[start : start + IDS_AT_A_TIME] for part in (variance, texts, squared_idf)
+        )
+        ratios = (1 + block / shares) / (1 + (total - block) / np.maximum(1 - shares, 1e-6))
+        block[:] = factor * (np.abs(np.log(ratios)) + LEAST_VARIANCE)
+    variance[:, -1:] = np.sqrt(texts)  # common n-grams tell the length of new texts too
+    variance *= rows / (
+        (1 / squared_lengths) @ squares @ variance + 1e-12
     )  # the mean text has length 1 for each
-    return freedom, np.sqrt(squared_lengths)
+    return variance, np.sqrt(squared_lengths)
 
 
 @compiled
@@ -126,7 +128,7 @@ def _descend(
     labels: np.ndarray,
     ridges: np.ndarray,
     lengths: np.ndarray,
-    freedom: np.ndarray,
+    variance: np.ndarray,
     orders: np.ndarray,
     table: np.ndarray,
 ) -> np.ndarray:
@@ -135,10 +137,13 @@ def _descend(
     duals, biases = np.zeros((len(ridges), columns), np.float32), np.zeros(columns, np.float32)
     scores, signs = np.empty(columns, np.float32), np.ones(columns, np.float32)
     for row in orders:
-        own, values = ids[starts[row] : starts[row + 1]], counts[starts[row] : starts[row + 1]] / lengths[row]
+        ngrams, values = (
+            ids[starts[row] : starts[row + 1]],
+            counts[starts[row] : starts[row + 1]] / lengths[row],
+        )
         scores[:], signs[:-1], ridge = biases, -1, ridges[row]
         signs[labels[offsets[row] : offsets[row + 1]]] = 1
-        for place, ngram in enumerate(own):
+        for place, ngram in enumerate(ngrams):
             value, weights = values[place], table[ngram]
             for column in range(columns):
                 scores[column] += value * weights[column]
@@ -147,14 +152,14 @@ def _descend(
             slope = sign * scores[column] - 1 + ridge * dual
             if is_label and dual == 0 and slope >= 0:
                 continue  # as for most labels of most rows
-            bias_freedom = BIAS_FREEDOM * is_label
-            curvature = np.float32(ridge + bias_freedom)
-            for place, ngram in enumerate(own):
-                curvature += values[place] * values[place] * freedom[ngram, column]
+            bias_variance = BIAS_VARIANCE * is_label
+            curvature = np.float32(ridge + bias_variance)
+            for place, ngram in enumerate(ngrams):
+                curvature += values[place] * values[place] * variance[ngram, column]
             change = max(-dual, -slope / curvature) if is_label else -slope / curvature
             duals[row, column] += change
             step = np.float32(sign * change)
-            biases[column] += step * bias_freedom
-            for place, ngram in enumerate(own):
-                table[ngram, column] += step * values[place] * freedom[ngram, column]
+            biases[column] += step * bias_variance
+            for place, ngram in enumerate(ngrams):
+                table[ngram, column] += step * values[place] * variance[ngram, column]
     return biases

@@ -35,10 +35,10 @@ from shortlist_trainer.towers.bags.objectives import (
 from shortlist_trainer.towers.base import Learned, Tower, lexicon_counts
 
 MAX_NGRAMS = {128: 1 << 19, 256: 1 << 18, 512: 1 << 18}
-"""By the table's width."""
+"""The most rows of a table, by its width."""
 SAMPLE_ROWS = 20_000
 SPELLED_CHARACTERS = 64
-"""Of a document to tag. A title says the most, and runs of the rest would take most of the time."""
+"""The start of a document to tag that gives runs of characters. The rest would take most of the time."""
 WORD_SHARE = 0.35
 """Under margins, words weigh about this much beside the runs of characters."""
 ROWS_AT_A_TIME = 4_096
@@ -73,7 +73,7 @@ RECIPES = {
 
 
 class NgramTower(Tower):
-    """For a text, or for all the fields of a record."""
+    """A sum of n-gram embeddings, of a text or of all the fields of a record."""
 
     pretrained, learns = False, True
 
@@ -99,14 +99,12 @@ class NgramTower(Tower):
         return torch.cat(parts)
 
     def _bags(self, rows: Sequence[Any]) -> Bags:
-        return Bags(map(self._own.bag, rows))
+        return Bags(map(self._reader.bag, rows))
 
     @classmethod
     def create(cls, plan: TowerPlan, examples: Examples) -> Self:
-        recipe, kind = (
-            RECIPES.get(plan.recipe or "", RECIPES["wording"]),
-            NgramPreprocessor,
-        )  # margins reads the same
+        recipe = RECIPES.get(plan.recipe or "", RECIPES["wording"])  # margins reads as wording does
+        kind = NgramPreprocessor
         reading: dict[str, Any] = {"max_words": plan.max_tokens, "damped": plan.documents or None}
         reading["spelled"] = SPELLED_CHARACTERS if plan.title_only else None
         settings = Preprocessing("ngrams", longest=recipe.longest, words=recipe.words, **reading)
@@ -119,38 +117,38 @@ class NgramTower(Tower):
         )
 
     @property
-    def _own(self) -> NgramPreprocessor:
+    def _reader(self) -> NgramPreprocessor:
         return cast(NgramPreprocessor, self.preprocessor)
 
     def ids(self, row: Any) -> np.ndarray:
-        return self._own.bag(row)[0]
+        return self._reader.bag(row)[0]
 
     def lexicon(self, examples: Examples) -> np.ndarray:
         sample = examples.inputs[:: 1 + len(examples) // SAMPLE_ROWS]
-        return lexicon_counts(self._own.rows_with, self._among(sample, longest=1, words=False))
+        return lexicon_counts(self._reader.rows_with, self._among(sample, longest=1, words=False))
 
     def _among(self, inputs: Sequence[Any], **settings: Any) -> np.ndarray:
         """[ids]: whether these inputs still have it under other settings."""
-        own, found = self._own, np.zeros(len(self.table.weight), bool)
-        other = type(own)(replace(own.settings, **settings), own.vocabulary)
+        reader, found = self._reader, np.zeros(len(self.table.weight), bool)
+        other = type(reader)(replace(reader.settings, **settings), reader.vocabulary)
         for value in inputs:
             found[other.bag(other.prepare(value))[0]] = True
         return found
 
     def project(self, rows: int) -> None:
         """In place of learning: a random projection of TF-IDF, which keeps its cosines."""
-        idf = torch.from_numpy(1 + np.log((1 + rows) / (1 + self._own.rows_with))).float()
+        idf = torch.from_numpy(1 + np.log((1 + rows) / (1 + self._reader.rows_with))).float()
         self.settings = replace(self.settings, dimension=PROJECTED, recipe="projection")
         self._set_table(torch.randn(len(idf), PROJECTED).sign_() * idf[:, None])
 
     def prune(self, flat: FlatHead, valid: Labelled, inputs: Sequence[Any]) -> Labelled:
         """Drops the rarest n-grams."""
-        rows, sample = list(map(self._own.prepare, inputs)), valid.first(flat.calibration_rows)
+        rows, sample = list(map(self._reader.prepare, inputs)), valid.first(flat.calibration_rows)
         loss, figures = cache(lambda: flat.fit_temperature(*sample)[1]), cache(lambda: flat.measure(*sample))
-        own, table = self._own, self.table.weight
+        reader, table = self._reader, self.table.weight
         size = len(table)
         for fewest in PRUNING_STEPS if table.numel() >= MIN_PRUNED_VALUES else ():
-            kept = 1 + int(np.count_nonzero(own.rows_with >= fewest))
+            kept = 1 + int(np.count_nonzero(reader.rows_with >= fewest))
             dropped, table[kept:size] = table[kept:size].clone(), 0
             features = torch.cat([self.embed(rows), valid.features[:, self.dimension :]], 1)
             pruned = sample._replace(features=features[: flat.calibration_rows])
@@ -160,12 +158,12 @@ class NgramTower(Tower):
                 table[kept:size] = dropped
                 break
             size, valid = kept, valid._replace(features=features)
-        self._set_vocabulary(own.vocabulary[: size - 1], own.rows_with[:size], table[:size])
+        self._set_vocabulary(reader.vocabulary[: size - 1], reader.rows_with[:size], table[:size])
         return valid
 
     def extend(self, inputs: Sequence[Any]) -> None:
         """Their new n-grams join the table, if they are no rarer than those that it keeps."""
-        known, table = self._own, self.table.weight
+        known, table = self._reader, self.table.weight
         found = type(known).of_inputs(inputs, known.settings, 1 << 22)
         fresh = (found.rows_with[1:] >= known.rows_with[-1]) & ~np.isin(found.vocabulary, known.vocabulary)
         new = found.vocabulary[fresh][
@@ -181,20 +179,18 @@ class NgramTower(Tower):
         inputs: Sequence[Any],
         truth: LabelSets,
         places: np.ndarray,
-        rows_with: np.ndarray,
+        rows_with: np.ndarray | None = None,
     ) -> Tensor:
-        counts, table = (
-            self._bags(list(map(self._own.prepare, inputs))).matrix(len(self.table.weight)),
-            self.table.weight,
-        )
+        table, rows_with = self.table.weight, self._reader.rows_with if rows_with is None else rows_with
+        counts = self._bags(list(map(self._reader.prepare, inputs))).matrix(len(table))
         goals = goals_of(truth, places, (len(inputs), head.label_count))
         features = learn_rows(table, rows_with, counts, head, features, goals)
         self._set_table(table)
         return features
 
     def _set_vocabulary(self, buckets: np.ndarray, rows_with: np.ndarray, table: Tensor) -> None:
-        self.preprocessor = type(self._own)(self._own.settings, buckets)
-        self._own.rows_with = rows_with
+        self.preprocessor = type(self._reader)(self._reader.settings, buckets)
+        self._reader.rows_with = rows_with
         self._set_table(table)
 
     def _set_table(self, table: Tensor) -> None:
@@ -203,7 +199,7 @@ class NgramTower(Tower):
         self.table = nn.Embedding.from_pretrained(table.clamp(-6e4, 6e4).half().float(), padding_idx=0)
 
     def _word_scales(self, examples: Examples, counts: csr_array) -> np.ndarray:
-        """For each id. Words are few beside the runs of characters, which would drown them."""
+        """Each id's factor. Words are few beside the runs of characters, which would drown them."""
         is_word = ~self._among(examples.inputs, words=False)
         share = np.clip(is_word[counts.indices].mean(), 0.01, 0.99) if counts.nnz else 0.5
         return np.where(is_word, max(1, np.sqrt(WORD_SHARE * (1 - share) / share)), 1).astype(np.float32)
@@ -217,17 +213,17 @@ class NgramTower(Tower):
             learned = learn_margins(counts, examples.targets, examples.originals, table)
             table *= torch.from_numpy(boosts)[:, None]
             return learned
-        recipe, own = RECIPES[name], config if name == "tagging" else TrainConfig()
+        recipe, given = RECIPES[name], config if name == "tagging" else TrainConfig()
         objective = recipe.objective(examples.targets, len(examples.catalog), self.dimension)
         optimizer = RowAdagrad(table.mul_(recipe.first_spread))
         idf = 1 + (len(rows) / bags.ids.bincount(minlength=len(table)).clamp(1, len(rows))).log()
         scales = (idf / idf.mean()) ** recipe.idf_power
-        title, batch_size = f"Learning n-gram embeddings, by {name}", own.batch_size or recipe.batch_size
-        for batch, decay in steps(title, len(rows), batch_size, recipe.epochs, own.epochs):
+        title, batch_size = f"Learning n-gram embeddings, by {name}", given.batch_size or recipe.batch_size
+        for batch, decay in steps(title, len(rows), batch_size, recipe.epochs, given.epochs):
             ids, weights, owners, offsets = bags.take(objective.rows_for(batch), recipe.dropout)
             weights *= scales[ids]
             sums = functional.embedding_bag(ids, table, offsets, mode="sum", per_sample_weights=weights)
             gradients = objective.step(sums.requires_grad_(), batch, decay)
-            optimizer.step((own.learning_rate or recipe.rate) * decay, ids, owners, gradients, weights)
+            optimizer.step((given.learning_rate or recipe.rate) * decay, ids, owners, gradients, weights)
         table *= scales[:, None]
         return Learned(head=objective.head())

@@ -181,10 +181,10 @@ class SetObjective(Objective):
         self._optimizers = RowAdagrad(self._directions, 1e-10), RowAdagrad(self._biases, 1.0)
 
     def step(self, sums: Tensor, batch: Tensor, decay: float) -> Tensor:
-        own, count = self.truth.take(batch), len(self._directions)
+        sets, count = self.truth.take(batch), len(self._directions)
         drawn = torch.randint(count, (self.DRAWN,))
-        labels, columns = torch.cat([torch.from_numpy(own.ids), drawn]).unique(return_inverse=True)
-        true = torch.from_numpy(own.owners), columns[: len(own.ids)]
+        labels, columns = torch.cat([torch.from_numpy(sets.ids), drawn]).unique(return_inverse=True)
+        true = torch.from_numpy(sets.owners), columns[: len(sets.ids)]
         # A wrong label stands for all the steps in which it is not scored.
         chances = 1 - (1 - 1 / count) ** self.DRAWN * (1 - self._shares[labels]) ** len(batch)
         directions = self._directions[labels].requires_grad_()

@@ -61,7 +61,7 @@ class Modules:
     pooling: dict[str, Any] = field(default_factory=dict)
     layers: list[Layer] = field(default_factory=list)
     weights: dict[int, dict[str, Tensor]] = field(default_factory=dict)
-    """Of the dense layers, by their place in `layers`."""
+    """The dense layers' weights, by their place in `layers`."""
 
 
 def read_modules(source: Source) -> Modules:
@@ -108,8 +108,10 @@ def read_modules(source: Source) -> Modules:
 def expects_e5_prompt(name: str) -> bool:
     """E5's files do not state its prompt, so only the name tells. Its instruction models take others."""
     path = Path(name).absolute()
-    own = path.parents[1].name if path.parent.name == "snapshots" else path.name  # in the hub client's cache
-    return bool(_E5.search(own)) and "instruct" not in own.lower()
+    model_name = (
+        path.parents[1].name if path.parent.name == "snapshots" else path.name
+    )  # in the hub client's cache
+    return bool(_E5.search(model_name)) and "instruct" not in model_name.lower()
 
 
 def warn_of_unused_prompts(name: str, modules: Modules, texts: Sequence[Any]) -> None:

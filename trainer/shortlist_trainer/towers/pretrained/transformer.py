@@ -195,10 +195,10 @@ def _preprocessor(
     if max_tokens and max_tokens > longest:
         raise InputError(f"max_tokens is {max_tokens:,}, but {name!r} reads at most {longest:,}")
     # Newer sentence-transformers models state their length in the tokenizer alone.
-    own = modules.max_tokens or (longest if modules.stated and longest < NO_LIMIT else DEFAULT_MAX_TOKENS)
+    native = modules.max_tokens or (longest if modules.stated and longest < NO_LIMIT else DEFAULT_MAX_TOKENS)
     settings = Preprocessing(
         "tokens",
-        max_tokens=max_tokens or min(longest, own),
+        max_tokens=max_tokens or min(longest, native),
         pad_id=tokenizer.pad_token_id or 0,
         lowercase=modules.lowercase,
         prompt=modules.prompt,
@@ -219,7 +219,7 @@ def _prompt_tokens(name: str, preprocessor: TokenPreprocessor, special_ids: list
 
 
 def _auto_class(config: Any) -> Any:
-    """Of an encoder-decoder such as T5, only the encoder."""
+    """The class that loads the model, or only the encoder of an encoder-decoder such as T5."""
     has_text_encoder = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
     return transformers.AutoModelForTextEncoding if has_text_encoder else transformers.AutoModel
 

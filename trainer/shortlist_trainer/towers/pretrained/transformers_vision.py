@@ -41,10 +41,12 @@ class TransformersVisionTower(VisionTower):
 
     def _options(self) -> dict[str, bool]:
         """At another size than its own, a backbone must be told to resample its position embeddings."""
-        own = getattr(self.backbone.config, "image_size", None)
-        is_own = self.preprocessor.framing.size == ((own, own) if isinstance(own, int) else tuple(own or ()))
+        native = getattr(self.backbone.config, "image_size", None)
+        is_native = self.preprocessor.framing.size == (
+            (native, native) if isinstance(native, int) else tuple(native or ())
+        )
         can_be_told = RESIZE_POSITIONS in inspect.signature(self.backbone.forward).parameters
-        return {RESIZE_POSITIONS: True} if can_be_told and not is_own else {}
+        return {RESIZE_POSITIONS: True} if can_be_told and not is_native else {}
 
     @classmethod
     def create(cls, plan: TowerPlan, examples: Examples) -> Self:
