@@ -41,19 +41,26 @@ _HELD_OUT = {}
 def _noting_held_out_rows():
     """A folder has no rows, so those of every model that this process trains are noted, by its weights."""
     from shortlist_export import exporter
+    from shortlist_trainer import pipeline
+
+    def finished(model, split, *arguments):
+        calibration[:] = split.calibration.inputs
+        return real_finished(model, split, *arguments)
 
     def write_model(model, *arguments, **options):
         if model.holdout:
-            _HELD_OUT[model.head.output.weight.detach().numpy()[:2].tobytes()] = (
-                model.holdout,
-                model.calibration,
-            )
-        return real(model, *arguments, **options)
+            _HELD_OUT[_key(model)] = model.holdout, calibration.copy()
+        return real_write(model, *arguments, **options)
 
-    real = exporter.write_model
+    real_finished, real_write, calibration = pipeline.finished, exporter.write_model, []
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pipeline, "finished", finished)
         patch.setattr(exporter, "write_model", write_model)
         yield
+
+
+def _key(model):
+    return model.head.output.weight.detach().numpy()[:2].tobytes()
 
 
 def encoder_for(options, examples):
@@ -63,8 +70,13 @@ def encoder_for(options, examples):
 def with_its_rows(folder):
     """The trained model as its first export got it."""
     model = TrainedModel.load(folder)
-    holdout, calibration = _HELD_OUT[model.head.output.weight.detach().numpy()[:2].tobytes()]
-    return replace(model, holdout=holdout, calibration=calibration, measured={})
+    return replace(model, holdout=_HELD_OUT[_key(model)][0], measured={})
+
+
+def held_out_inputs(folder):
+    """The validation inputs, and then the calibration inputs."""
+    holdout, calibration = _HELD_OUT[_key(TrainedModel.load(folder))]
+    return [*holdout.inputs, *calibration]
 
 
 @pytest.fixture(scope="session")

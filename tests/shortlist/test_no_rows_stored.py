@@ -12,7 +12,7 @@ import shortlist
 from shortlist import Ranker
 from shortlist_core.format.schema import FAMILIARITY_WEIGHTS, MEMORY
 from shortlist_core.inputs import KINDS
-from tests.model_fixtures import with_its_rows
+from tests.model_fixtures import held_out_inputs, with_its_rows
 from tests.target_fixtures import QUICK
 
 
@@ -34,7 +34,7 @@ def traces(model, value):
 def test_no_held_out_row_is_in_the_folder(source, request):
     model = with_its_rows(folder := request.getfixturevalue(source))
     content, names = content_of(folder), json.dumps(model.catalog.names).encode().lower()
-    rows = [*model.holdout.inputs[:8], *model.calibration.inputs[:8]]
+    rows = [*model.holdout.inputs[:8], *held_out_inputs(folder)[-8:]]
     sought = [own for row in rows for own in traces(model, row) if len(own) > 12 and own.lower() not in names]
     assert sought and not [own for own in sought if own in content]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from shortlist import Ranker
-from tests.model_fixtures import run_cli, with_its_rows
+from tests.model_fixtures import held_out_inputs, run_cli, with_its_rows
 
 FOREIGN = ["who won the football cup", "how do I reset my password", "cheap flights to Rome", "zzz qqq www"]
 
@@ -39,10 +39,7 @@ def test_info_has_the_curve_of_accuracy_against_cost(cascade_model):
 @pytest.mark.parametrize("source", ["text_model", "tree_model", "cascade_model", "vector_model"])
 def test_familiarity_is_uniform_on_held_out_rows_and_low_elsewhere(source, request):
     model = with_its_rows(folder := request.getfixturevalue(source))
-    ranker, held = (
-        Ranker.load(folder, threads=1),
-        list(model.holdout.inputs) + list(model.calibration.inputs),
-    )
+    ranker, held = Ranker.load(folder, threads=1), held_out_inputs(folder)
     foreign = FOREIGN if model.input == "text" else 9 * np.random.default_rng(0).normal(size=(4, 24))
 
     own = np.array([ranking.familiarity for ranking in ranker.rank_many(held)])
