@@ -21,10 +21,12 @@ MAX_NON_LATIN_SHARE = 0.2
 NAME_CHARACTERS = 30
 """Texts this short on average are names and keywords, where spelling says more than meaning."""
 MANY_ROWS = 200_000
+"""From here, a transformer on a CPU costs far more time than n-grams do."""
 
 MAX_MARGIN_LABELS = 255
 """With a column for each label, the n-gram table is then no wider than that of the wording recipe."""
 MIN_RECURRING_SHARE = 0.7
+"""With fewer words that recur, texts are names and not phrases."""
 MAX_NAMES_PER_LABEL = 50
 """A label with more rows is a class of things, and not one name in several spellings."""
 DOCUMENT_CHARACTERS = 300
@@ -272,6 +274,7 @@ def _encoder(shape: Shape, options: TrainConfig) -> tuple[list[str], Choice]:
 
 
 def _default_encoder(shape: Shape, options: TrainConfig) -> tuple[str, str]:
+    """The main tower. `_encoder` puts n-grams beside a default text encoder."""
     pretrained, short = options.finetune or options.cascade, shape.characters < NAME_CHARACTERS
     if shape.kind not in ("text", "record"):
         name = {"image": IMAGE_ENCODER, "history": "history"}.get(shape.kind, "none")
@@ -330,16 +333,21 @@ def _tower(
 
 
 def _recipe(shape: Shape, solver: str, joined: bool) -> Choice:
-    """How the n-gram table learns."""
-    few, labels = shape.labels <= MAX_MARGIN_LABELS, f"{shape.labels:,} labels"
+    """How the n-gram table learns.
+
+    margins: a linear SVM, with a column for each label. wording: embeddings that predict the label.
+    spelling: embeddings that pull one label's texts together. tagging: embeddings and head at once.
+    """
+    few_labels, labels = shape.labels <= MAX_MARGIN_LABELS, f"{shape.labels:,} labels"
     phrases = shape.kind == "record" or shape.recurring_share >= MIN_RECURRING_SHARE
+    broad_classes = few_labels and shape.rows_per_label > MAX_NAMES_PER_LABEL
     if shape.multilabel:
-        recipe, reason = "margins" if few else "tagging", f"label sets of {labels}"
+        recipe, reason = "margins" if few_labels else "tagging", f"label sets of {labels}"
     elif shape.labels > MAX_DENSE_LABELS:
         recipe, reason = "spelling", f"{labels} are too many for a direction each"
-    elif not (phrases or (few and shape.rows_per_label > MAX_NAMES_PER_LABEL)):
+    elif not phrases and not broad_classes:
         recipe, reason = "spelling", "the texts are names, whose words seldom recur"
-    elif not few:
+    elif not few_labels:
         recipe, reason = "wording", f"words recur, and {labels} are too many for a column each"
     elif joined and solver != "ridge" and shape.kind == "text" and shape.characters <= DOCUMENT_CHARACTERS:
         recipe, reason = "wording", "beside a transformer, short texts gain from more than a score a label"
@@ -416,7 +424,7 @@ def _label_rows(shape: Shape, options: TrainConfig) -> tuple[str, Choice | None]
     elif shape.described_labels:
         rows, value, reason = "described", "texts", f"{shape.described_labels:,} labels have a text or no row"
     else:
-        return "described", None
+        return "described", None  # a split by time or group may yet leave a label without a row
     return rows, Choice("labels as examples", value, reason)
 
 

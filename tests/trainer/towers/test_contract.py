@@ -55,5 +55,7 @@ def test_a_tower_does_what_its_plan_says_and_embeds_each_row_alone(kind, request
         alone = torch.cat([tower(*tower.tensors([row]).values()) for row in rows[:8]])
     torch.testing.assert_close(alone, features[:8], atol=1e-4, rtol=1e-3)
 
-    tower.extend(examples.inputs[:8])
-    torch.testing.assert_close(tower.embed(list(map(tower.preprocessor.prepare, examples.inputs))), features)
+    tower.extend(examples.inputs[:8])  # which may round a table to fp16, as it is stored
+    torch.testing.assert_close(
+        tower.embed(list(map(tower.preprocessor.prepare, examples.inputs))), features, atol=1e-3, rtol=0
+    )

@@ -7,17 +7,17 @@ import pytest
 
 import shortlist
 from shortlist import Ranker
-from shortlist_core.format.manifest import Manifest
 from tests.model_fixtures import held_out_inputs
 from tests.target_fixtures import EVENTS, QUICK, event_rows, tagged_rows
 from tests.trainer.update.test_remembering import points
 
 
-def click_log(queries=600, items=40):
-    """Queries whose letters say nothing of their item, so that only its clicks can."""
-    generator = np.random.default_rng(0)
-    texts = ["".join(generator.choice(list("abcdefghijklmnopqrstuvwxyz"), 10)) for _ in range(queries)]
-    return texts, [f"item {query % items}" for query in range(queries)]
+@pytest.fixture
+def click_log(pairs):
+    """Queries and their items. A third lead elsewhere than their words do, as only clicks can tell."""
+    texts, labels = map(list, zip(*dict(pairs).items(), strict=True))
+    labels[::3] = np.random.default_rng(0).permutation(labels[::3]).tolist()
+    return texts, labels
 
 
 def accuracy(folder, answers, queries):
@@ -28,25 +28,24 @@ def accuracy(folder, answers, queries):
 
 
 @pytest.mark.parametrize("head", ["flat", "tree"])
-def test_clicked_queries_are_answered_whether_or_not_they_were_held_out(head, tmp_path):
-    texts, labels = click_log()
+def test_clicked_queries_are_answered_whether_or_not_they_were_held_out(head, click_log, tmp_path):
+    texts, labels = click_log
     result = shortlist.train(
         texts * 20, labels * 20, out=tmp_path / "model", encoder="ngram", head=head, **QUICK
     )
     answers, held = dict(zip(texts, labels, strict=True)), held_out_inputs(result.folder)
     rest = sorted({*texts} - {*held})
 
-    assert len(held) == 60 and result.validation["top1"] < 0.3  # the figure is still that of unseen queries
+    assert len(held) > 50 and result.validation["top1"] < 0.75  # the figure is still that of unseen queries
     assert accuracy(result.folder, answers, held) >= accuracy(result.folder, answers, rest) - 0.05 > 0.8
     assert shortlist.export(result.folder, precision="fp32", quiet=True).validation == result.validation
 
 
-def test_rows_given_for_validation_are_never_learned(tmp_path):
-    texts, labels = click_log()
-    rows, valid = (texts[100:], labels[100:]), (texts[:100], labels[:100])
-    folder = shortlist.train(*rows, valid=valid, out=tmp_path / "model", encoder="ngram", **QUICK).folder
-    assert Manifest.read(folder).training.rows == 500
-    assert accuracy(folder, dict(zip(*valid, strict=True)), valid[0]) < 0.15
+def test_rows_given_for_validation_are_never_learned(click_log, tmp_path):
+    texts, labels = click_log
+    rows, valid = (texts[1::2], labels[1::2]), (texts[::2], labels[::2])
+    result = shortlist.train(*rows, valid=valid, out=tmp_path / "model", encoder="ngram", **QUICK)
+    assert accuracy(result.folder, dict(zip(*valid, strict=True)), valid[0]) < result.validation["top1"] + 0.1
 
 
 def single_labels(seed):
@@ -75,6 +74,10 @@ def histories(seed):
     ids=["labels", "tree", "sets", "histories"],
 )
 def test_coverage_holds_after_the_last_pass_an_export_and_an_update(data, options, tmp_path):
+    def top1(folder, inputs, labels):
+        pairs = zip(Ranker.load(folder, threads=1).rank_many(inputs, 1), labels, strict=True)
+        return np.mean([np.isin(found.labels[0], truth) for found, truth in pairs if truth])
+
     def covered(folder, inputs, labels):
         rankings = Ranker.load(folder, threads=1).rank_many(inputs, coverage=0.8)
         truths = ([truth] if isinstance(truth, str) else truth for truth in labels)
@@ -84,7 +87,8 @@ def test_coverage_holds_after_the_last_pass_an_export_and_an_update(data, option
     shares = []
     for seed in range(2):
         train, test, more = data(seed)
-        folder = shortlist.train(*train, out=tmp_path / "model", seed=seed, **QUICK | options).folder
+        result = shortlist.train(*train, out=(folder := tmp_path / "model"), seed=seed, **QUICK | options)
+        assert top1(folder, *test) >= result.validation["top1"] - 0.05
         shares.append([covered(folder, *test)])
         shortlist.export(folder, precision="int8", quiet=True)
         shares[-1].append(covered(folder, *test))

@@ -1,5 +1,7 @@
 """Teaches a trained table a few more rows, through the finished head, by moving their rarest n-grams."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from scipy.sparse import csr_array
@@ -14,6 +16,8 @@ MAX_STEP = 0.25
 """The furthest that a step moves a row's features, which have length 1."""
 STIFFNESS = 1.0
 """A row whose n-grams are all common moves them little, since other rows rely on them."""
+SCALES = (1.0, 0.5, 0.2, 0.05, 0.0)
+"""The line search over a batch's step. Rows that share n-grams add up their steps, and would overshoot."""
 
 
 def learn_rows(
@@ -29,30 +33,40 @@ def learn_rows(
     rivals = head.top_k(features, RIVALS)[1]
     for _ in range(EPOCHS):
         for batch in torch.randperm(len(features)).split(BATCH_SIZE):
-            sums = torch.from_numpy(counts[batch.numpy()] @ weights)
-            steps = _steps(
-                head, functional.normalize(sums), features[batch, width:], rivals[batch], goals[batch.numpy()]
-            )
-            moved = shares[batch.numpy()]
-            ids, columns = np.unique(moved.indices, return_inverse=True)
-            moved = csr_array((moved.data, columns, moved.indptr), (len(batch), len(ids)))
-            weights[ids] += moved.T @ (steps * sums.norm(dim=1, keepdim=True)).numpy()
+            rows = batch.numpy()
+            sums = torch.from_numpy(counts[rows] @ weights)
+            losses = _losses(head, features[batch, width:], rivals[batch], goals[rows])
+            steps = _polyak_steps(losses, functional.normalize(sums)) * sums.norm(dim=1, keepdim=True)
+            ids = np.unique(counts[rows].indices)
+            moves = shares[rows][:, ids].T @ steps.numpy()  # [ids, width]
+            shifts = torch.from_numpy(counts[rows][:, ids] @ moves)
+            weights[ids] += min(SCALES, key=lambda scale: float(losses(sums + scale * shifts).sum())) * moves
     features[:, :width] = functional.normalize(torch.from_numpy(counts @ weights))
     return features
 
 
-@torch.enable_grad()
-def _steps(head: Head, unit: Tensor, others: Tensor, rivals: Tensor, goals: csr_array) -> Tensor:
-    """Polyak's step for each row, which would take its loss to zero, damped where that is small already."""
+def _losses(head: Head, others: Tensor, rivals: Tensor, goals: csr_array) -> Callable[[Tensor], Tensor]:
+    """Each row's loss as a function of the table's sums, over the true labels and the rivals."""
     labels = np.union1d(goals.indices, rivals)
-    true, unit = torch.from_numpy(goals[:, labels].toarray()), unit.requires_grad_()
-    values = head.trunk(torch.cat([functional.normalize(unit), others], 1))
-    logits = functional.linear(values, head.output.weight[labels], head.output.bias[labels])
-    if head.multilabel:
-        near = true.scatter(1, torch.searchsorted(torch.from_numpy(labels), rivals), 1) > 0
-        losses = (functional.binary_cross_entropy_with_logits(logits, true, reduction="none") * near).sum(1)
-    else:
-        losses = functional.kl_div(logits.log_softmax(1), true, reduction="none").sum(1)
+    true = torch.from_numpy(goals[:, labels].toarray())
+    weights, biases = head.output.weight[labels], head.output.bias[labels]
+    near = true.scatter(1, torch.searchsorted(torch.from_numpy(labels), rivals), 1) > 0
+
+    def losses(sums: Tensor) -> Tensor:
+        logits = functional.linear(
+            head.trunk(torch.cat([functional.normalize(sums), others], 1)), weights, biases
+        )
+        if head.multilabel:
+            return (functional.binary_cross_entropy_with_logits(logits, true, reduction="none") * near).sum(1)
+        return functional.kl_div(logits.log_softmax(1), true, reduction="none").sum(1)
+
+    return losses
+
+
+@torch.enable_grad()
+def _polyak_steps(losses_of: Callable[[Tensor], Tensor], unit: Tensor) -> Tensor:
+    """The step that would take each row's loss to zero, damped where that is small already."""
+    losses = losses_of(unit.requires_grad_())
     (gradients,), losses = torch.autograd.grad(losses.sum(), unit), losses.detach().clamp(min=0)
     lengths = gradients.norm(dim=1).clamp(min=1e-12)
     return -gradients * ((losses * -torch.expm1(-losses) / lengths).clamp(max=MAX_STEP) / lengths)[:, None]
