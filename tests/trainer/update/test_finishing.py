@@ -36,8 +36,9 @@ def test_clicked_queries_are_answered_whether_or_not_they_were_held_out(head, cl
     answers, held = dict(zip(texts, labels, strict=True)), held_out_inputs(result.folder)
     rest = sorted({*texts} - {*held})
 
-    assert len(held) > 50 and result.validation["top1"] < 0.75  # the figure is still that of unseen queries
-    assert accuracy(result.folder, answers, held) >= accuracy(result.folder, answers, rest) - 0.05 > 0.8
+    of_held = accuracy(result.folder, answers, held)
+    assert len(held) > 50 and of_held >= accuracy(result.folder, answers, rest) - 0.05
+    assert of_held > result.validation["top1"] + 0.1  # the printed figure is still that of unseen queries
     assert shortlist.export(result.folder, precision="fp32", quiet=True).validation == result.validation
 
 
