@@ -18,6 +18,7 @@ from shortlist_core.format.atomic import link_or_copy
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.manifest import Manifest, write_json
 from shortlist_core.format.schema import COMPILED_FOLDER, TRUE_SCORES, ExportRecord, Figures
+from shortlist_core.inputs import load_preprocessors
 from shortlist_core.request.planner import Coverage
 from shortlist_core.runtime.ranker import Ranker
 from shortlist_core.system.progress import note, warn
@@ -76,7 +77,7 @@ def write_update(old: ModelFiles, model: TrainedHead, folder: Path, threads: int
         "renumbered": model.label_ids is not None or None,
     }
     manifest = replace(before, head=model.head.settings(), training=model.record, **shape)
-    inputs = probes(model, before.preprocessing)
+    inputs = probes(model, load_preprocessors(old)[0])
     values = torch.from_numpy(Ranker.load(old.folder, threads=threads)._features(inputs))
     parity = ParityCheck(inputs, values, model.head.on_values(), model.positions)
     record, _ = _checked(

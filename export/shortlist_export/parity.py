@@ -59,7 +59,7 @@ class ParityCheck:
     @torch.no_grad()
     def of(cls, model: TrainedModel) -> Self:
         """On the validation rows if they are at hand, and else on made-up inputs."""
-        inputs = made_up = probes(model, model.encoder.towers[0].preprocessor.settings)
+        inputs = made_up = probes(model, model.encoder.towers[0].preprocessor)
         if model.holdout:
             inputs = list(model.holdout.inputs[:2048])
             # Spread over all lengths, from the shortest to the longest.

@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from shortlist_core.format.schema import Field, Preprocessing
+from shortlist_core.format.schema import Field
+from shortlist_core.inputs.base import Preprocessor
 from shortlist_trainer.dataset.likeness import text_of
 from shortlist_trainer.model import TrainedHead
 
 COUNT = 96
 
 
-def probes(model: TrainedHead, preprocessing: Preprocessing) -> list[Any]:
+def probes(model: TrainedHead, preprocessor: Preprocessor) -> list[Any]:
     """Made-up inputs of many lengths, always the same."""
     generator, catalog = np.random.default_rng(0), model.catalog
 
@@ -40,8 +41,9 @@ def probes(model: TrainedHead, preprocessing: Preprocessing) -> list[Any]:
 
     makers = {
         "text": text,
-        "record": lambda: {field["name"]: cell(Field(**field)) for field in preprocessing.fields},
+        "record": lambda: {field["name"]: cell(Field(**field)) for field in preprocessor.settings.fields},
         "history": lambda: [catalog.names[label] for label in labels()],
         "image": image,
+        "vector": vector,
     }
-    return [makers.get(model.input, vector)() for _ in range(COUNT)]
+    return [makers.get(model.input, preprocessor.example)() for _ in range(COUNT)]

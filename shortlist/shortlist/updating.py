@@ -104,8 +104,9 @@ def update(
             warn_of_near_misses(examples.source, examples.catalog.names, new.ids)
             new = new.with_labels_of(examples.catalog, examples.label_names)
         examples = examples.in_catalog(new)
+        new = _retiring(new, _names("retire", retire), examples)
         missing = [] if listed is None else _missing(new, listed, examples)
-        new = _retiring(new, [*_names("retire", retire), *missing * retire_missing], examples)
+        new = _retiring(new, missing * retire_missing, examples)
         described, updated = _newly_described(old, renamed, new, examples), None
         learns = len(examples) or len(described) or not np.array_equal(old.active, new.active)
         if learns or old.names != new.names:

@@ -57,8 +57,8 @@ def favour_first(layer):
 
 
 def sharpen(layer):
-    layer.weight *= 1.3
-    layer.bias *= 1.3
+    layer.weight *= 1.24
+    layer.bias *= 1.24
 
 
 @pytest.mark.parametrize("later", [False, True])

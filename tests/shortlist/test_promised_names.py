@@ -15,8 +15,8 @@ ARGUMENTS = {
     "train": "data labels out valid input_column label_column precision quiet encoding "
     "group_column time_column label_separator multi_label weight_column weights user_column column_types "
     "catalog catalog_id_column catalog_text_column from_model audit dry_run settings",
-    "update": "model data labels catalog rename retire out input_column label_column weight_column "
-    "encoding threads quiet catalog_id_column catalog_text_column retire_missing restore",
+    "update": "model data labels catalog catalog_id_column catalog_text_column rename retire retire_missing "
+    "restore out input_column label_column weight_column encoding threads quiet",
     "UpdateResult": "folder added retired renamed before after",
     "Ranker.embed": "inputs",
     "Ranker.nearest_labels": "label k",

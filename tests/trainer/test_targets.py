@@ -100,10 +100,10 @@ def test_a_weighted_log_trains_the_model_of_its_repeated_rows(clicks, encoder, b
     monkeypatch.setattr(
         Tower, "embed", lambda self, rows, *rest: embedded.append(len(rows)) or embed(self, rows, *rest)
     )
-    settings = {"encoder": bert if encoder == "bert" else encoder, "m": 1}
+    settings = {"encoder": bert if encoder == "bert" else encoder, "m": 1, "label_names": False}
     weighted = fitted(clicks, Columns(weight="clicks"), **settings)
     repeated = fitted(clicks.loc[clicks.index.repeat(clicks.clicks)], **settings)
-    assert weighted.record.rows == repeated.record.rows == 2 * (144 - 14)
+    assert weighted.record.rows == repeated.record.rows == 2 * 144
     assert max(embedded, default=0) <= 144 - 14
     np.testing.assert_array_equal(weighted.counts, repeated.counts)
     for model in (weighted, repeated):
@@ -169,7 +169,7 @@ def test_each_users_last_event_is_held_out():
     log = event_rows(60, 0)
     train, *held = split_examples(
         read_examples(log, None, Columns(None, "item", time="day", user="user")), None, TrainConfig()
-    )
+    )[:3]
     expected = log.sort_values("day").groupby("user").item.agg(list)
     found = [
         [*history, label] for part in held for history, label in zip(part.inputs, part.labels, strict=True)

@@ -41,11 +41,13 @@ def one_epoch_plan(*arguments, full=plan.head_plan):
     return head._replace(schedule=head.schedule._replace(epochs=1), base_epochs=1)
 
 
-def fitted(encoder, data=None, run=None, **settings):
+def fitted(encoder, data=None, run=None, valid=None, **settings):
     """A trained model, without its export."""
     config = TrainConfig(str(encoder), **SETTINGS | settings)
     with torch_settings(1):
-        return fit(read_examples(*data or sentences(96, 0)), None, config, run or Run())
+        return fit(
+            read_examples(*data or sentences(96, 0)), valid and read_examples(*valid), config, run or Run()
+        )
 
 
 def weights_of(model):

@@ -359,7 +359,7 @@ def _recipe(shape: Shape, solver: str, joined: bool) -> Choice:
 def _refuse_unusable_towers(towers: tuple[TowerPlan, ...], options: TrainConfig) -> None:
     if options.finetune and not towers[0].pretrained:
         cause = "has no weights" if towers[0].kind == "none" else "learns from the labels in every run"
-        remedy = ", or name a pretrained --encoder and give only text columns" * (towers[0].kind == "ngram")
+        remedy = ", or name a pretrained --encoder, or give only text columns" * (towers[0].kind == "ngram")
         raise InputError(
             f"there is nothing to fine-tune, since the encoder {towers[0].name} {cause}; "
             f"leave out {'--preset' if options.preset else '--finetune'}{remedy}"

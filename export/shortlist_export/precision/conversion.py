@@ -65,7 +65,7 @@ def measure_peaks(
     watched = {value.name or "": value for node in list(probe.graph) for value in activations(node)}
     if watched.keys() <= measured.get("peaks", {}).keys():
         return
-    inputs = model.holdout.inputs if model.holdout else probes(model, preprocessor.settings)
+    inputs = model.holdout.inputs if model.holdout else probes(model, model.encoder.towers[0].preprocessor)
     rows = (
         _enough(preprocessor, inputs, PEAK_TOKENS)
         if preprocessor.free_axes

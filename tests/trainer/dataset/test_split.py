@@ -13,13 +13,14 @@ from shortlist_core.data.columns import Columns
 from shortlist_core.data.examples import read_examples
 from shortlist_core.evaluation.metrics import wilson
 from shortlist_core.evaluation.outcomes import score_rankings
-from shortlist_trainer.dataset.split import split_examples
+from shortlist_trainer.dataset.split import check_learnable, split_examples
 from shortlist_trainer.runs.config import TrainConfig
 
 
 def split(table, valid=None, group=None, time=None, **settings):
     examples = read_examples(table, columns=Columns(group=group, time=time))
-    return split_examples(examples, valid and read_examples(valid), TrainConfig(**settings))
+    check_learnable(examples)
+    return split_examples(examples, valid and read_examples(valid), TrainConfig(**settings))[:3]
 
 
 def log(count=200, **columns):
@@ -69,7 +70,7 @@ def test_given_validation_rows_that_are_trained_on_are_counted(capsys):
 
 
 def test_one_distinct_input_a_label_still_trains_with_a_warning(capsys):
-    assert len(split({"text": ["yes", "no"] * 30, "label": ["a", "b"] * 30}).valid) == 6
+    assert len(split({"text": ["yes", "no"] * 30, "label": ["a", "b"] * 30})[1]) == 6
     assert "the figures say nothing of new inputs" in capsys.readouterr().err
 
 

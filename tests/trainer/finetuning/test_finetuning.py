@@ -54,7 +54,7 @@ def test_the_exported_model_has_learned_what_the_frozen_encoder_cannot(finetuned
 
 def test_the_closing_table_says_which_rows_are_fine_tuned(finetuned_model):
     names = list(training_table(Manifest.read(finetuned_model)).columns[0].cells)
-    assert names == ["tklr, fine-tuned", "tklr, frozen", "ce, frozen", "tklr, fine-tuned, as exported (fp32)"]
+    assert names == ["tklr, fine-tuned", "tklr, frozen", "ce, frozen"]
 
 
 def test_all_of_the_encoder_trains_but_its_vocabulary(small_bert):
@@ -75,7 +75,7 @@ def test_the_best_epoch_is_kept_and_calibrated(small_bert, monkeypatch):
         return verdict | {"log_loss": verdict["log_loss"] + 10 * (len(seen) != 2)}
 
     monkeypatch.setattr(tuner.FineTuner, "_verdict", second_is_best)
-    model = fitted(small_bert, sentences(300, 0), epochs=3, valid_fraction=0.3)
+    model = fitted(small_bert, sentences(210, 0), valid=sentences(90, 1), epochs=3)
     assert model.record.finetuning["best_epoch"] == 2
     assert not changed(seen[1], model.encoder)
     assert changed(seen[2], model.encoder)
@@ -129,14 +129,15 @@ def test_images_are_augmented_and_batch_norm_keeps_its_statistics(image_pairs, t
     folder = save_timm_model(tmp_path, "test_resnet")
     data, views, view = list(zip(*image_pairs[:48], strict=True)), [], VisionTower._random_view
     monkeypatch.setattr(VisionTower, "_random_view", lambda *both: views.append(0) or view(*both))
-    model = fitted(folder, data, epochs=2, learning_rate=1e-3)
+    valid = list(zip(*image_pairs[48:56], strict=True))
+    model = fitted(folder, data, valid=valid, epochs=2, learning_rate=1e-3)
     assert len(views) == 2 * model.record.rows
     moved = changed(pretrained(folder, data), model.encoder)
     assert "backbone.conv1.weight" in moved or "backbone.conv1.0.weight" in moved
     assert not [name for name in moved if "running_" in name]
 
     monkeypatch.setattr(tuner.FineTuner, "_loaders", lambda self: 1)  # as on a GPU
-    assert_same(model, fitted(folder, data, epochs=2, learning_rate=1e-3))
+    assert_same(model, fitted(folder, data, valid=valid, epochs=2, learning_rate=1e-3))
     assert len(views) == 2 * model.record.rows
 
 
@@ -198,7 +199,7 @@ def test_the_preset_takes_pseudo_labels_from_fine_tuned_base_classifiers(small_b
         return run_epochs(name, trainee, source, targets, *others)
 
     monkeypatch.setattr(tuner, "run_epochs", watched)
-    model = fitted(small_bert, sentences(400, 0), preset="paper", m=2)
+    model = fitted(small_bert, sentences(360, 0), valid=sentences(40, 1), preset="paper", m=2)
     losses, rows, starts, targets = zip(*runs, strict=True)
     assert losses == ("ce", "ce", "tklr-paper")
     assert [len(some) for some in rows] == [math.ceil(0.8 * model.record.rows)] * 2 + [model.record.rows]

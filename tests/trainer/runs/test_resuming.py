@@ -16,8 +16,9 @@ from shortlist_core.format.schema import ENCODER_WEIGHTS, HEAD_WEIGHTS
 from shortlist_trainer.finetuning import learner
 from shortlist_trainer.runs.checkpoints import Checkpoints
 from shortlist_trainer.runs.config import TrainConfig
-from shortlist_trainer.runs.run import Run, fingerprint
+from shortlist_trainer.runs.run import Run
 from shortlist_trainer.tklr import stages
+from shortlist_trainer.towers.fingerprints import fingerprint
 from tests.image_fixtures import noise
 from tests.model_fixtures import encoder_for
 from tests.trainer.word_order import assert_same, fitted, sentences

@@ -27,12 +27,10 @@ def accuracy(folder, answers, queries):
     )
 
 
-@pytest.mark.parametrize("head", ["flat", "tree"])
+@pytest.mark.parametrize("head", [{}, {"rescore": True}, {"rescore": False}], ids=str)
 def test_clicked_queries_are_answered_whether_or_not_they_were_held_out(head, click_log, tmp_path):
     texts, labels = click_log
-    result = shortlist.train(
-        texts * 20, labels * 20, out=tmp_path / "model", encoder="ngram", head=head, **QUICK
-    )
+    result = shortlist.train(texts * 20, labels * 20, out=tmp_path / "model", encoder="ngram", **head | QUICK)
     answers, held = dict(zip(texts, labels, strict=True)), held_out_inputs(result.folder)
     rest = sorted({*texts} - {*held})
 

@@ -44,7 +44,7 @@ def shape_of(examples: Examples, valid: Examples | None) -> Shape:
         kind,
         len(examples),
         len(catalog),
-        distinct_rows=len(examples if kind == "history" else merged(examples)),
+        distinct_rows=len(merged(examples)),
         labels_with_rows=int(np.count_nonzero(counts)),
         rows_per_label=float(np.median(counts[truth.ids])) if len(counts) else 0.0,
         multilabel=truth.multilabel,

@@ -64,7 +64,7 @@ def split_examples(examples: Examples, valid: Examples | None, options: TrainCon
         drawn = _one_each(inputs, every.targets.weights, options.seed)
         held_out, order = every.take(drawn.tolist()), inputs[drawn].argsort()
         places = order[np.searchsorted(inputs[drawn], inputs, sorter=order)]
-    train = train if histories else merged(train)
+    train = merged(train)
     held_out = replace(
         held_out, targets=replace(held_out.targets, weights=np.ones(len(held_out), np.float32))
     )
@@ -178,7 +178,9 @@ def _last_events(events: Examples, config: TrainConfig) -> tuple[Examples, Examp
 
 
 def merged(examples: Examples) -> Examples:
-    """Rows with the same input and labels as one, with the sum of their weights."""
+    """Rows with the same input and labels as one, with the sum of their weights. Events stay apart."""
+    if isinstance(examples.inputs, Histories):
+        return examples
     targets, first = examples.targets, dict[tuple[int, bytes], int]()
     rows = np.arange(len(examples))
     for row in np.flatnonzero(np.bincount(examples.originals)[examples.originals] > 1).tolist():

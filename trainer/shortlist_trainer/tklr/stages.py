@@ -210,5 +210,6 @@ def with_grown_head(record: TrainingRecord, flat: FlatHead, grown: Grown, valid:
     if grown.head is flat:
         return record
     figures = grown.head.measure(*valid.renumbered(grown.new_ids))
-    others = {f"{name}, flat": row for name, row in record.validation.items()}
+    tuned = {record.loss: f"{record.loss}, fine-tuned"} if record.finetuning else {}
+    others = {f"{tuned.get(name, name)}, flat": row for name, row in record.validation.items()}
     return replace(record, validation={record.loss: figures} | others)

@@ -110,6 +110,9 @@ class Tower(nn.Module):
     def place(self, ids: np.ndarray, weights: Tensor) -> None:
         """Learn to read labels that an update has added, if labels are among its inputs."""
 
+    def recount(self, head: Head, counts: np.ndarray) -> None:
+        """Make the head answer an empty input by its labels' `counts`, if inputs can be empty."""
+
     def excluded(self, rows: Sequence[Any]) -> Tensor | None:
         """[rows, any]: the labels that each row rules out, padded with -1."""
         return None

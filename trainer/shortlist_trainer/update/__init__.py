@@ -138,6 +138,7 @@ def _with_encoder(model: TrainedHead, added: np.ndarray, examples: Examples) -> 
         return model
     tower, known = model.encoder.towers[0], model.familiarity
     tower.place(added, model.weights_by_id[added])
+    tower.recount(model.head, model.evidence[model.ids])
     if len(examples) and known.counts is not None and not model.head.renormalizes:
         distinct, places = np.unique(examples.originals, return_inverse=True)
         inputs, truth = examples.take(distinct.tolist()).inputs, examples.targets.renumbered(model.positions)

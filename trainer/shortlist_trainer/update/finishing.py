@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from shortlist_trainer.dataset.split import Split
+from shortlist_trainer.dataset.split import Split, merged
 from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.fitting import seed_stage
 from shortlist_trainer.model import Holdout, TrainedModel
@@ -39,10 +39,11 @@ def finished(model: TrainedModel, split: Split, valid: Labelled, calibration: La
         checks=False
     )
     revised.head.trunk = head.trunk
-    model = counted(model, model.catalog, examples)
+    model = counted(model, model.catalog, merged(examples))
     model = replace(model, head=revised.head, memory=revised.memory).with_ids(model.catalog, revised.ids)
 
     tower, truth = model.encoder.towers[0], truth.renumbered(model.positions)
+    tower.recount(model.head, model.evidence[model.ids])
     tower.extend(inputs)
     features = tower.learn_more(model.head, features, inputs, truth, split.places)
     # The export can still compare itself with this model on these rows, though not measure it.

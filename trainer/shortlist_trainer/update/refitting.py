@@ -19,6 +19,8 @@ from shortlist_trainer.update.labels import Labels
 ITERATIONS = 25
 PRIOR, BIAS_PRIOR = 8.0, 0.1
 """The pull toward the old weights, where the values have a variance of 1."""
+MERGE_PRIOR = 1.0
+"""A merged label starts from a rough guess, and must be free to leave it."""
 MAX_COLUMNS = 1_024
 BLOCK_ROWS, DRAWN = 128, 256
 """With more labels, each block of rows scores only its rivals, and a random draw that stands for the rest."""
@@ -46,6 +48,7 @@ def refitted(
     new: int,
     rivals: Tensor,
     link: str,
+    merges: bool,
 ) -> Labels:
     """Only the `learning` labels move. The first `new` rows are real, and the others are drawn.
 
@@ -63,7 +66,7 @@ def refitted(
     start = torch.cat(
         [labels.weights @ (axes * spreads), (labels.biases + labels.weights @ centre)[:, None]], 1
     )
-    prior = torch.cat([PRIOR * typical / spreads**2, torch.tensor([BIAS_PRIOR])])
+    prior = torch.cat([(MERGE_PRIOR if merges else PRIOR) * typical / spreads**2, torch.tensor([BIAS_PRIOR])])
     blocks, places = _blocks(labels, teacher, rows, new, rivals, link), torch.from_numpy(learning)
 
     def loss_and_gradient(moves: Tensor) -> tuple[Tensor, Tensor]:

@@ -190,6 +190,11 @@ class Revision(Generic[M]):
                 learning = np.union1d(learning, self._rivals(self.rows.values)[:, :3])
             near = self._rivals(self.memory.means_of(np.union1d(learning, self.merged), self._weights_by_id))
             sources = sources[np.isin(self.successors[sources], np.union1d(learning, near[:, :4]))]
+        # Rows would only ever speak against a label that has none, and its text would count for nothing.
+        rowless = self.old.ids[self.memory.evidence[self.old.ids] == 0]
+        learning = np.setdiff1d(
+            learning, np.setdiff1d(rowless, [*self.rows.truth.ids, *self.successors[self.merged]])
+        )
         # Half of the rows go by evidence, and half to each label alike.
         evidence = self.memory.evidence[sources]
         draws = 1 + (
@@ -219,7 +224,9 @@ class Revision(Generic[M]):
         conditional = isinstance(self.head, TreeHead) and not self.head.rescore
         link = ("siblings" if conditional else "sigmoid") if self.head.multilabel else "softmax"
         placed = Rows(values, truth), len(new.truth), torch.from_numpy(np.searchsorted(ids, rivals))
-        fitted = refitted(labels, np.searchsorted(ids, learning), teacher, *placed, link)
+        fitted = refitted(
+            labels, np.searchsorted(ids, learning), teacher, *placed, link, len(self.merged) > 0
+        )
         weights, biases = self.start.weights.clone(), self.start.biases.clone()
         weights[places], biases[places] = fitted.weights, fitted.biases
         return self.start._replace(weights=weights, biases=biases)

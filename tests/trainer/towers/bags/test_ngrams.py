@@ -1,4 +1,4 @@
-"""The n-gram encoder: its hashes, its two recipes, and its compiled form."""
+"""The n-gram encoder: its hashes, its recipes, and its compiled form."""
 
 from itertools import pairwise
 
@@ -12,8 +12,8 @@ from shortlist_core.data.examples import read_examples
 from shortlist_core.format.manifest import Manifest
 from shortlist_core.format.schema import Preprocessing
 from shortlist_core.inputs.ngrams import NgramPreprocessor
+from shortlist_trainer.dataset.shape import plan_for
 from shortlist_trainer.runs.config import TrainConfig
-from shortlist_trainer.towers.bags.ngram import NgramTower
 from tests.triton_fixtures import varied_options
 
 
@@ -49,7 +49,7 @@ def test_a_text_that_folds_to_nothing_is_read():
 
 def test_recurring_words_and_few_labels_choose_the_recipe(pairs):
     def recipe(texts, labels):
-        return NgramTower.create("ngram", read_examples(texts, labels), TrainConfig()).settings.recipe
+        return plan_for(read_examples(texts, labels), TrainConfig("ngram")).towers[0].recipe
 
     texts, labels = map(list, zip(*pairs, strict=True))
     assert recipe(texts, labels) == "margins"
@@ -60,8 +60,7 @@ def test_recurring_words_and_few_labels_choose_the_recipe(pairs):
 
 def test_a_join_takes_the_wording_recipe_for_phrases_of_one_label(pairs):
     def recipe(texts, labels):
-        examples = read_examples(texts, labels)
-        return NgramTower.create("ngram", examples, TrainConfig()).for_a_join(examples).settings.recipe
+        return plan_for(read_examples(texts, labels), TrainConfig("ngram+bert")).towers[0].recipe
 
     texts, labels = map(list, zip(*pairs, strict=True))
     assert recipe(texts, labels) == "wording"

@@ -17,7 +17,7 @@ from shortlist_core.format.schema import Preprocessing, TowerSettings
 from shortlist_core.inputs.histories import HistoryPreprocessor
 from shortlist_core.system.progress import note
 from shortlist_trainer.dataset.likeness import label_features
-from shortlist_trainer.heads import FlatHead
+from shortlist_trainer.heads import FlatHead, Head
 from shortlist_trainer.heads.losses import NOTHING
 from shortlist_trainer.heads.trunks import LENGTH
 from shortlist_trainer.plan import TowerPlan
@@ -77,6 +77,12 @@ class HistoryTower(Tower):
         lengths = table.norm(dim=1)
         table[ids + 1, :-1] = lengths[lengths > 0].median() * functional.normalize(weights[:, :-1])
 
+    @torch.no_grad()
+    def recount(self, head: Head, counts: np.ndarray) -> None:
+        """The last value is 0 for every history but the empty one, so its weights hold the popularity."""
+        popularity, empty = torch.from_numpy(counts + 0.5).log(), head.trunk(torch.zeros(1, self.dimension))
+        head.output.weight[:, -1] = (popularity - popularity.mean() - head.output.bias) / empty[0, -1]
+
     def lexicon(self, examples: Examples) -> np.ndarray:
         events = np.bincount(examples.targets.ids + 1, minlength=len(examples.catalog) + 1)
         return lexicon_counts(events, np.ones(len(events)))
@@ -93,14 +99,12 @@ class HistoryTower(Tower):
                 f"{repeats / len(truth):.0%} of the events repeat an item of their history. Those count as "
                 "misses here, since only a caller who asks for repeats gets them"
             )
-        counts = torch.from_numpy(truth.counts(len(examples.catalog))).float()
-        popularity = (counts / float(truth.weights.mean()) + 0.5).log()
         biases = self._fit(examples, config, repeating)
         weights = SCALE * functional.normalize(self.table.weight[1:])
-        weights[:, -1] = popularity - popularity.mean() - biases
         centre = torch.zeros(self.dimension).index_fill_(0, torch.tensor(self.dimension - 1), -1e-5)
         head = FlatHead.given(weights / LENGTH, biases, centre)
         head.renormalizes = True
+        self.recount(head, truth.counts(len(examples.catalog)) / truth.weights.mean())
         features = [self(torch.from_numpy(histories[span].latest(MAX_ITEMS) + 1)) for span in spans]
         return Learned(torch.cat(features), head)
 
