@@ -94,6 +94,7 @@ class Tower(nn.Module):
     def learn_more(
         self,
         head: Head,
+        evidence: np.ndarray,
         features: Tensor,
         inputs: Sequence[Any],
         truth: LabelSets,
@@ -102,8 +103,8 @@ class Tower(nn.Module):
     ) -> Tensor:
         """Learn rows through the finished head, and return the `features` of their inputs as they then are.
 
-        Row i has the input at places[i], and its labels are positions in the head. `rows_with` says
-        how many rows each id has been learned from, which only a tower that has just trained knows itself.
+        Row i has the input at places[i]. Its labels, and `evidence`, go by position in the head. `rows_with`
+        says how many rows each id has been learned from, which only a tower that has just trained knows.
         """
         return features
 

@@ -138,10 +138,10 @@ def _with_encoder(model: TrainedHead, added: np.ndarray, examples: Examples) -> 
         return model
     tower, known = model.encoder.towers[0], model.familiarity
     tower.place(added, model.weights_by_id[added])
-    tower.recount(model.head, model.evidence[model.ids])
+    tower.recount(model.head, evidence := model.evidence[model.ids])
     if len(examples) and known.counts is not None and not model.head.renormalizes:
         distinct, places = np.unique(examples.originals, return_inverse=True)
         inputs, truth = examples.take(distinct.tolist()).inputs, examples.targets.renumbered(model.positions)
         features = model.features(inputs, "Embedding")
-        tower.learn_more(model.head, features, inputs, truth, places, rows_by_lexicon(known.counts))
+        tower.learn_more(model.head, evidence, features, inputs, truth, places, rows_by_lexicon(known.counts))
     return replace(model, familiarity=known.padded(tower))

@@ -43,9 +43,9 @@ def finished(model: TrainedModel, split: Split, valid: Labelled, calibration: La
     model = replace(model, head=revised.head, memory=revised.memory).with_ids(model.catalog, revised.ids)
 
     tower, truth = model.encoder.towers[0], truth.renumbered(model.positions)
-    tower.recount(model.head, model.evidence[model.ids])
+    tower.recount(model.head, evidence := model.evidence[model.ids])
     tower.extend(inputs)
-    features = tower.learn_more(model.head, features, inputs, truth, split.places)
+    features = tower.learn_more(model.head, evidence, features, inputs, truth, split.places)
     # The export can still compare itself with this model on these rows, though not measure it.
     figures = model.head.measure(
         *valid._replace(features=features[: len(split.valid)]).renumbered(model.positions)

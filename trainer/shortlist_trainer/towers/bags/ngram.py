@@ -175,12 +175,15 @@ class NgramTower(Tower):
     def learn_more(
         self,
         head: Head,
+        evidence: np.ndarray,
         features: Tensor,
         inputs: Sequence[Any],
         truth: LabelSets,
         places: np.ndarray,
         rows_with: np.ndarray | None = None,
     ) -> Tensor:
+        if head.multilabel and not evidence.all():
+            return features  # labels without rows were turned toward their texts as this table reads them
         table, rows_with = self.table.weight, self._reader.rows_with if rows_with is None else rows_with
         counts = self._bags(list(map(self._reader.prepare, inputs))).matrix(len(table))
         goals = goals_of(truth, places, (len(inputs), head.label_count))
