@@ -28,7 +28,7 @@ from shortlist_trainer.tklr.stages import with_grown_head
 from shortlist_trainer.tklr.states import kept_growth
 from shortlist_trainer.towers import create_encoder
 from shortlist_trainer.towers.base import Encoder
-from shortlist_trainer.towers.embedding import Prepared, by_tower, check_reading, embed
+from shortlist_trainer.towers.embedding import Prepared, by_tower, check_reading, embed, late_features
 from shortlist_trainer.towers.fingerprints import fingerprint
 from shortlist_trainer.towers.unseen_labels import place_by_likeness, turn_toward_texts
 from shortlist_trainer.trees.building import Taxonomy, read_taxonomy
@@ -89,9 +89,7 @@ def fit(examples: Examples, valid: Examples | None, options: TrainConfig, run: R
     record = (method if options.finetune else stages).record(flat)
     record = replace(with_grown_head(record, flat, grown, stages.valid), cascade=curve)
     prepared = Prepared.of(split.calibration, encoder)
-    embedded = torch.cat(
-        by_tower(encoder, prepared, device, "Embedding calibration rows", not options.finetune), 1
-    )
+    embedded = late_features(stages.run, encoder, prepared, device, frozen=not options.finetune)
     features = known.features(encoder, flat, embedded, split.calibration.inputs)
     calibration = Labelled.of(features, prepared.truth, encoder.excluded(prepared.rows))
     held, inputs = (

@@ -132,6 +132,14 @@ def by_tower(
     return features
 
 
+def late_features(run: Run, encoder: Encoder, rows: Prepared, device: torch.device, frozen: bool) -> Tensor:
+    """The calibration rows' features, by the encoder as it is in the end."""
+    name = "Embedding calibration rows"
+    return run.after(encoder).checkpoints.kept(
+        name, lambda: {"features": torch.cat(by_tower(encoder, rows, device, name, frozen), 1)}
+    )["features"]
+
+
 def labelled(run: Run, encoder: Encoder, part: Prepared, name: str, frozen: bool = False) -> Labelled:
     """A `frozen` pretrained tower runs at its fastest precision, on the rows that are new to it."""
     distinct, places = np.unique(part.originals, return_inverse=True)
