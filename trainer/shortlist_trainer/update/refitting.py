@@ -16,7 +16,8 @@ from shortlist_trainer.heads.losses import NOTHING
 from shortlist_trainer.model.memory import Rows
 from shortlist_trainer.update.labels import Labels
 
-ITERATIONS = 25
+ITERATIONS, MIN_ITERATIONS, ROW_BUDGET = 25, 6, 1_000_000
+"""With very many rows there are fewer iterations, so that about so many rows are scored in all."""
 PRIOR, BIAS_PRIOR = 8.0, 0.1
 """The pull toward the old weights, where the values have a variance of 1."""
 MERGE_PRIOR = 1.0
@@ -83,7 +84,8 @@ def refitted(
             gradient.index_add_(0, columns, errors.T @ (values[some] * weights[some, None]))
         return total + (prior * moves**2).sum() / 2, gradient[places] + prior * moves
 
-    moves = minimum(loss_and_gradient, torch.zeros(len(learning), values.shape[1]))
+    iterations = min(ITERATIONS, max(MIN_ITERATIONS, ROW_BUDGET // len(values)))
+    moves = minimum(loss_and_gradient, torch.zeros(len(learning), values.shape[1]), iterations)
     turns = moves[:, :-1] @ (axes / spreads).T
     return labels._replace(
         weights=labels.weights.index_add(0, places, turns),
@@ -91,7 +93,9 @@ def refitted(
     )
 
 
-def minimum(function: Callable[[Tensor], tuple[Tensor, Tensor]], point: Tensor) -> Tensor:
+def minimum(
+    function: Callable[[Tensor], tuple[Tensor, Tensor]], point: Tensor, iterations: int = ITERATIONS
+) -> Tensor:
     """The minimum that L-BFGS finds from `point`. `function` gives the value and the gradient."""
 
     def evaluate() -> Tensor:
@@ -99,7 +103,7 @@ def minimum(function: Callable[[Tensor], tuple[Tensor, Tensor]], point: Tensor) 
             value, point.grad = function(point)
         return value
 
-    settings = {"max_iter": ITERATIONS, "history_size": 8, "line_search_fn": "strong_wolfe"}
+    settings = {"max_iter": iterations, "history_size": 8, "line_search_fn": "strong_wolfe"}
     torch.optim.LBFGS([point], **settings).step(evaluate)  # type: ignore[arg-type]
     return point
 
