@@ -12,7 +12,7 @@ from shortlist.report.tables import TABLE_ENDINGS, write_table
 from shortlist_core.data.catalog import Catalog, Changes, for_training, quoted, some_of
 from shortlist_core.data.catalog_files import read_catalog
 from shortlist_core.data.columns import Columns
-from shortlist_core.data.examples import Examples, no_examples, read_examples
+from shortlist_core.data.examples import Examples, examples_to_judge, no_examples, read_examples
 from shortlist_core.data.labels import warn_of_near_misses
 from shortlist_core.errors import InputError, printable
 from shortlist_core.format.files import ModelFiles
@@ -128,7 +128,9 @@ def train(
             note(f"Columns not used: {', '.join(map(repr, unused[:30])):.500}{', …' * (len(unused) > 30)}")
         columns = replace(columns, multilabel=examples.targets.multilabel, optional_weight=True)
         columns = replace(columns, spellings=examples.columns.spellings)
-        valid_examples = None if valid is None else read_examples(valid_data, valid_labels, columns, encoding)
+        valid_examples = (
+            None if valid is None else examples_to_judge(valid_data, valid_labels, columns, encoding)
+        )
 
         from shortlist_export.exporter import checked_precision
         from shortlist_trainer.runs.config import TrainConfig

@@ -7,7 +7,7 @@ import pyarrow.parquet
 import torch
 import typer
 
-from benchmarks.harness.models import split_file, trained
+from benchmarks.harness.models import frame, split_file, trained_on
 from benchmarks.harness.publishing import microseconds, publish_table
 from benchmarks.harness.timing import speed_ratio, time_in_turns
 from benchmarks.rivals.sasrec import SASRec
@@ -21,13 +21,20 @@ EVENTS = ("--user-column", "user", "--label-column", "item", "--time-column", "t
 K, TIMED_ROWS = 10, 500
 
 
-def main(data: Path, fresh: bool = False) -> None:
+def by_the_protocol(data: Path, name: str, *flags: str) -> tuple[Path, dict[str, float]]:
+    """A model that validates on each user's last training event, and never learns it."""
+    events = frame(data, NAME).sort_values("time", kind="stable")
+    earlier = events[events.duplicated("user", keep="last")]
+    return trained_on(earlier, name, "--valid", str(split_file(data, NAME, "train")), *flags)
+
+
+def main(data: Path) -> None:
     torch.set_num_threads(1)
     test = pyarrow.parquet.read_table(split_file(data, NAME, "test")).to_pydict()
     histories, labels = test["history"], list(map(str, test["label"]))
     catalog = "--catalog", str(split_file(data, NAME, "labels"))
     flags = {"Shortlist": EVENTS, "Shortlist, `--catalog`": EVENTS + catalog}
-    runs = {title: trained(data, NAME, *own, fresh=fresh) for title, own in flags.items()}
+    runs = {title: by_the_protocol(data, f"next_item_{len(own)}", *own) for title, own in flags.items()}
     rankers = {title: Ranker.load(folder, threads=1) for title, (folder, _) in runs.items()}
     rival = SASRec(rankers["Shortlist"].labels).eval()
     timed = {title: lambda history, r=ranker: r.rank(history, K) for title, ranker in rankers.items()}
