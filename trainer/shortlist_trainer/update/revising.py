@@ -68,10 +68,12 @@ class Revision(Generic[M]):
         self.start = self._first_labels()
 
     def run(self, checks: bool = True) -> Revised:
-        """Without `checks`, the rows are learned at their full weight, and there are no figures."""
+        """Without `checks`, no step is tried, and there are no figures."""
         if not checks:
             memory = self.memory.with_rows(self.rows, self._weights_by_id)
-            return Revised(*self._built(self._refitted(self.rows)), memory, 1.0, {}, {})
+            # A Gaussian for each label is a poor memory of rows with many tags, which it would not defend.
+            step = STEPS[self.head.multilabel and len(self.old.ids) > MAX_LABELS_ALL_LEARNING]
+            return Revised(*self._built(self._refitted(self._at(step))), memory, step, {}, {})
         judged = self._judged_rows()
         before = self._found(self.head, self.old.ids, judged)
         for step in (*(() if self._is_noise() else STEPS), 0.0):

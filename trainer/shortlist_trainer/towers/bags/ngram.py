@@ -182,8 +182,10 @@ class NgramTower(Tower):
         places: np.ndarray,
         rows_with: np.ndarray | None = None,
     ) -> Tensor:
-        if head.multilabel and not evidence.all():
-            return features  # labels without rows were turned toward their texts as this table reads them
+        # Among many tags, one row's steps cost the other rows precision. And labels without rows were
+        # turned toward their texts as this table reads them.
+        if self.settings.recipe == "tagging" or (head.multilabel and not evidence.all()):
+            return features
         table, rows_with = self.table.weight, self._reader.rows_with if rows_with is None else rows_with
         counts = self._bags(list(map(self._reader.prepare, inputs))).matrix(len(table))
         goals = goals_of(truth, places, (len(inputs), head.label_count))
