@@ -7,9 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from shortlist_core.format.schema import FEATURES
-from shortlist_core.runtime.compiled.search import link_of, search
+from shortlist_core.runtime.compiled.search import decoder
 from shortlist_core.runtime.onnx import Hardware
-from shortlist_core.system.jit import bound
 from shortlist_export.decoder.decoding import append_decoder
 from shortlist_export.graph.builder import FLOAT, INT64, Builder, empty_model
 from shortlist_export.graph.files import session_of
@@ -20,8 +19,7 @@ Decoder = Callable[[np.ndarray, dict[str, np.ndarray]], Any]
 
 
 def compiled_decoder(head: TreeHead, int8: bool) -> Decoder:
-    run = bound(search, head.search_tree(int8), link_of(head.settings()), head.rescore, head.node_budget)
-    return lambda values, feeds: run(values, *feeds.values())
+    return decoder(head.search_tree(int8), head.settings())
 
 
 def graph_decoder(head: Head, flat: bool = False, int8: bool = False) -> Decoder:

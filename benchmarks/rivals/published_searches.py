@@ -1,6 +1,6 @@
 """The published searches of a label tree, on the product's weights, kernels and compiler settings.
 
-Each takes a `SearchTree` and features [rows, dimension] as `shortlist_core.search.descent.search` does, and
+Each takes a `SearchTree` and features [rows, dimension] as the product's search does, and
 returns ids [rows, k], their Q, and the nodes opened per row. A node is opened when its children are scored.
 All rank by Q, with ties going to the lower id; none rescores. Short rows are padded with id −1.
 """
@@ -11,15 +11,8 @@ import numpy as np
 
 from shortlist_core.format.compiled import SearchTree
 from shortlist_core.runtime.compiled.intrinsics import as_operand
-from shortlist_core.runtime.compiled.kernels import (
-    NOTHING,
-    Operand,
-    best_positions,
-    largest,
-    log_softmax,
-    score_rows,
-    through_trunk,
-)
+from shortlist_core.runtime.compiled.kernels import Operand, log_softmax, score_rows, through_trunk
+from shortlist_core.runtime.compiled.selection import NOTHING, best_positions, largest, padded
 from shortlist_core.system.jit import compiled
 
 Found = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -31,7 +24,8 @@ next sibling enters when it leaves: the same order as with all children queued, 
 
 @compiled
 def _operands(tree: SearchTree, features: np.ndarray) -> Operands:
-    return through_trunk(tree.router_trunk, features, tree.routers), as_operand(features, tree.labels.weights)
+    routed = through_trunk(tree.router_trunk, features)
+    return as_operand(routed, tree.routers.weights), as_operand(features, tree.labels.weights)
 
 
 @compiled
@@ -145,7 +139,7 @@ def _best_children(
     first_child, total = tree.first_child, 0
     for node in nodes:
         total += first_child[node + 1] - first_child[node]
-    children, values, end = np.empty(total, np.int64), np.empty(total, np.float32), 0
+    children, values, end = np.empty(total, np.int64), padded(total), 0
     for i, node in enumerate(nodes):
         start, end = end, end + first_child[node + 1] - first_child[node]
         for place in range(start, end):

@@ -32,6 +32,7 @@ from shortlist_export.parity import ParityCheck, ParityError, int8_cost
 from shortlist_export.precision.conversion import at_precision, measure_peaks
 from shortlist_export.probes import probes
 from shortlist_trainer.model import TrainedHead, TrainedModel
+from shortlist_trainer.update.packing import with_coarse_pass
 
 PRECISIONS = ("auto", "fp32", "fp16", "int8")
 
@@ -44,7 +45,10 @@ def checked_precision(precision: str) -> str:
 
 def write_model(model: TrainedModel, folder: Path, precision: str, threads: int | None = None) -> Manifest:
     """Write the whole model folder into the empty `folder`."""
-    return _Export(model, folder, threads).run(checked_precision(precision))
+    model = model.remembering(model.values)
+    if checked_precision(precision) in ("auto", "int8"):
+        model = with_coarse_pass(model)
+    return _Export(model, folder, threads).run(precision)
 
 
 def write_update(old: ModelFiles, model: TrainedHead, folder: Path, threads: int | None) -> Manifest:
@@ -88,7 +92,7 @@ def write_update(old: ModelFiles, model: TrainedHead, folder: Path, threads: int
 
 class _Export:
     def __init__(self, model: TrainedModel, folder: Path, threads: int | None) -> None:
-        self.model, self.folder, self.threads = model.remembering(model.values), folder, threads
+        self.model, self.folder, self.threads = model, folder, threads
         self.model.save(folder)
         self.parity, self.measured = ParityCheck.of(model), dict(model.measured)
         note("Exporting to ONNX")

@@ -1,5 +1,6 @@
 """Checks an exported model against the torch model that it came from."""
 
+import copy
 from collections.abc import Iterator, Sized
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,8 @@ GATE_MARGIN = 0.03
 
 TOLERANCES = {"fp32": Gaps(1e-4, 2e-3, 1e-4), "fp16": Gaps(3e-3, 0.05, 0.01), "int8": Gaps(0.04, 0.3, 1e-4)}
 """Past these, an export is refused."""
+COARSE = TOLERANCES["int8"]._replace(between_batches=0.01)
+"""A coarse pass rounds its input to 8 bits, where an encoder's last bit can move a node across ε."""
 INT8_MEAN_GAP = 0.025
 """Past this, int8 is not worth its speed."""
 
@@ -88,8 +91,9 @@ class ParityCheck:
             ranker = Ranker.load(folder, threads=threads, engine=engine.replace("gpu", "graph"))
             if engine == "gpu":
                 ranker._engine = GpuEngine(files, GPU_GRAPH, Hardware(threads or usable_cpus()))
+            coarse = engine == "compiled" and precision == "int8" and files.manifest.head.oversampling
             for name, gap in self._gaps(ranker, engine)._asdict().items():
-                if not gap <= (allowed := getattr(TOLERANCES[precision], name)):
+                if not gap <= (allowed := getattr(COARSE if coarse else TOLERANCES[precision], name)):
                     raise ParityError(
                         f"the {precision} export ({engine} engine) disagrees with the trained model: "
                         f"its scores' gap ({name.replace('_', ' ')}) is {gap:.2g}, and {allowed:g} is allowed"
@@ -126,7 +130,9 @@ class ParityCheck:
 
     def _searched(self) -> Iterator[Tensor]:
         """A label that the search did not return is known only to score no more than its last."""
-        for scores, ids in zip(*self.head.top_k(self.features, K), strict=True):
+        head = copy.copy(self.head)
+        vars(head)["oversampling"] = 0  # every engine is held to the search in one pass
+        for scores, ids in zip(*head.top_k(self.features, K), strict=True):
             yield scores[-1].repeat(self.head.label_count).index_put_((ids,), scores)
 
 

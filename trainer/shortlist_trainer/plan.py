@@ -44,6 +44,8 @@ PLENTY_OF_ROWS = 20_000
 
 MAX_FLAT_LABELS = 5_000
 """Up to here, scoring every label is about as fast as searching."""
+MIN_COARSE_LABELS = 2_000
+"""With fewer, a search opens too few labels for a coarse pass to pay."""
 MIN_LABELS_FOR_LINEAR_ROUTERS = 25_000
 """A search's time is the bytes that it reads. Twice the clusters without a hidden layer read 40% fewer."""
 HUGE_TREE_LABELS = 128_000

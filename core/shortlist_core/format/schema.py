@@ -184,6 +184,8 @@ class HeadSettings:
     rescore: bool = ABSENT
     epsilon: float = ABSENT
     node_budget: int = ABSENT
+    oversampling: int = ABSENT
+    """In int8, a coarse pass picks about so many times k labels to rescore. With 0 there is no such pass."""
     multilabel: bool = ABSENT
     """Each label, and each node of a tree, has a sigmoid of its own in place of a softmax."""
     renormalizes: bool = ABSENT

@@ -129,9 +129,6 @@ class Ranker:
             from shortlist_core.runtime.compiled.encoders import CascadePreprocessor
 
             self._preprocessor = CascadePreprocessor(cast(Any, self._preprocessor), files)
-        if engine == "compiled" and catalog.attributes:
-            example = self._preprocessor.prepare(self._preprocessor.example())
-            cast(Any, self._engine).warm_up_filters(self._preprocessor.collate([example]))
         files.verify(manifest.runtime_files)
         files.release(but=_read_later(files, self._engine))
         if hardware.provider:

@@ -19,12 +19,20 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: Function, allocates: bool = True) -> Function:
     """Machine code that releases the GIL. It is cached on disk wherever numba finds a folder to write."""
-    dispatcher = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy")(function)
+    dispatcher = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy", _nrt=allocates)(function)
     with suppress(RuntimeError, OSError):  # no such folder, or no source
         dispatcher._cache = _Cache(function)
     return dispatcher
+
+
+def borrowing(function: Function) -> Function:
+    """An entry point that only borrows its arrays. Counting references to a tree's takes a fifth of a search.
+
+    It can neither make nor return an array, but the `compiled` functions that it calls can make their own.
+    """
+    return compiled(function, allocates=False)
 
 
 def inlined(function: Function) -> Function:

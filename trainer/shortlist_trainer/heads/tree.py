@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from shortlist_core.format.compiled import Layer, SearchTree
+from shortlist_core.format.compiled import BLOCK_ROWS, LABEL_BITS, ROUTER_BITS, Blocks, Layer, SearchTree
 from shortlist_core.format.schema import HeadSettings
 from shortlist_core.request.batch import Query, query_feeds
-from shortlist_core.runtime.compiled.search import link_of, search
+from shortlist_core.runtime.compiled.search import decoder
 from shortlist_trainer.heads.base import Head, Labelled
 from shortlist_trainer.heads.calibration import best_temperature, fit_temperature, summarised
 from shortlist_trainer.heads.flat import FlatHead
@@ -34,17 +34,17 @@ class Found(NamedTuple):
 
 
 def search_rows(
-    tree: SearchTree, values: Tensor, k: int, form: HeadSettings, excluded: Tensor | None = None
+    tree: SearchTree, values: Tensor, k: int, head: HeadSettings, excluded: Tensor | None = None
 ) -> Found:
-    """The best labels of a search with the link, rescoring, ε and node budget of `form`."""
+    """The best labels of a search with the form and the ε of `head`."""
+    decode = decoder(tree, head)
 
     def run(start: int) -> list[Tensor]:
         some = values[start : start + ROWS_PER_TASK].detach().contiguous()
-        options = query_feeds([Query(k, form.epsilon)] * len(some))
+        options = query_feeds([Query(k, head.epsilon)] * len(some))
         if excluded is not None:
             options = options | {"deny": excluded[start : start + ROWS_PER_TASK].contiguous().numpy()}
-        settings = link_of(form), form.rescore, form.node_budget
-        ids, scores, _, opened = search(tree, *settings, some.numpy(), *options.values())
+        ids, scores, _, opened = decode(some.numpy(), options)
         return [torch.from_numpy(array) for array in (ids, scores, opened)]
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
@@ -68,16 +68,14 @@ class TreeHead(Head):
     kind = "tree"
     searches = True
     max_list_length = 100  # it opens as many nodes as it lists labels
+    _ranking: tuple[Any, Any]
 
     def __init__(self, settings: HeadSettings) -> None:
         super().__init__(built_trunk(settings), settings.label_count)
         self._settings, level_sizes, routing_width = settings, settings.level_sizes, settings.routing_width
-        self.rescore, self.epsilon, self.node_budget = (
-            settings.rescore,
-            settings.epsilon,
-            settings.node_budget,
-        )
-        self.renormalizes = bool(settings.renormalizes)
+        self.rescore, self.epsilon = settings.rescore, settings.epsilon
+        self.node_budget, self.oversampling = settings.node_budget, settings.oversampling
+        self.renormalizes, self._ranking = bool(settings.renormalizes), (None, None)
         self.routing = nn.Linear(self.trunk.width, routing_width) if routing_width else None
         width = routing_width or self.trunk.width
         self.routers = nn.ModuleList(nn.Linear(width, size) for size in level_sizes[:-1])
@@ -88,9 +86,8 @@ class TreeHead(Head):
         return cls(settings)
 
     def settings(self) -> HeadSettings:
-        return replace(
-            self._settings, rescore=self.rescore, epsilon=self.epsilon, node_budget=self.node_budget
-        )
+        tuned = {name: getattr(self, name) for name in ("rescore", "epsilon", "node_budget", "oversampling")}
+        return replace(self._settings, **tuned)
 
     @classmethod
     def over(cls, flat: FlatHead, tree: Tree, order: np.ndarray, routing_width: int) -> Self:
@@ -228,24 +225,40 @@ class TreeHead(Head):
         return fit_temperature(*map(torch.cat, zip(*parts, strict=True)))[0]
 
     def search_tree(self, int8: bool) -> SearchTree:
-        def packed(*layers: tuple[Tensor, Tensor]) -> Layer:
-            joined = (torch.cat(parts) if len(parts) > 1 else parts[0] for parts in zip(*layers, strict=True))
-            weights, biases = (part.detach().numpy() for part in joined)
-            return Layer.pack(weights, biases, int8)
+        """In int8, a tree that oversamples gets the arrays of its coarse pass too."""
 
-        root = torch.zeros(1, self.layer(0).in_features), torch.zeros(1)
-        nothing = torch.zeros(0, self.trunk.width), torch.zeros(0)
-        routers = [(layer.weight, layer.bias) for layer in map(self.layer, range(self.tree.depth - 1))]
-        return SearchTree.of(
-            self.tree.child_counts,
-            packed(nothing if self.routing is None else (self.routing.weight, self.routing.bias)),
-            packed(root, *routers),
-            packed((self.output.weight, self.output.bias)),
-        )
+        def joined(*layers: nn.Linear) -> list[np.ndarray]:
+            parts = zip(*(layer.parameters() for layer in layers), strict=True)
+            return [(torch.cat(part) if part[1:] else part[0]).detach().numpy() for part in parts]
+
+        (weights, biases), routers, counts = joined(self.output), joined(*self.routers), self.tree.child_counts
+        trunk = joined(self.routing) if self.routing else (weights[:0], biases[:0])
+        with_root = (np.insert(part, 0, 0, axis=0) for part in routers)
+        layers = (Layer.pack(*parts, int8) for parts in (trunk, with_root, (weights, biases)))  # type: ignore[misc]
+        tree = SearchTree.of(counts, *layers)
+        if not (int8 and self.oversampling):
+            return tree
+        # Most of a block would be padding under a node with few children.
+        if (arities := np.concatenate(counts[:-1])).mean() >= BLOCK_ROWS:
+            tree = tree._replace(coarse_routers=Blocks.pack(*routers, arities, ROUTER_BITS))  # type: ignore[call-arg]
+        if counts[-1].mean() >= BLOCK_ROWS / 2:
+            means = np.add.reduceat(weights, self.tree.first_children[-1]) / counts[-1][:, None].astype(np.float32)
+            centres = Layer.pack(means, np.zeros(len(means), np.float32), int8)
+            residuals = (centres.weights[:, : means.shape[1]] * -centres.scales[:, None]).repeat(counts[-1], 0)
+            residuals += weights
+            tree = tree._replace(coarse_labels=Blocks.pack(residuals, biases, counts[-1], LABEL_BITS), centres=centres)
+        return tree
+
+    def ranking_tree(self) -> SearchTree:
+        """What will rank, as far as that matters: a coarse pass is in int8. It is kept until a weight changes."""
+        state = bool(self.oversampling), [(part.data_ptr(), part._version) for part in self.parameters()]
+        if state != self._ranking[0]:
+            self._ranking = state, self.search_tree(int8=state[0])
+        return self._ranking[1]
 
     @torch.no_grad()
     def top_k(self, features: Tensor, k: int, excluded: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The k best labels, by a search in this head's form and at its ε."""
-        tree, k = self.search_tree(int8=False), min(k, self.label_count)
-        found = search_rows(tree, self.trunk(features), k, self.settings(), excluded)
+        k = min(k, self.label_count)
+        found = search_rows(self.ranking_tree(), self.trunk(features), k, self.settings(), excluded)
         return found.scores, found.ids

@@ -1,6 +1,5 @@
 """Finds the labels that each training row could be mistaken for: pseudo-labels, and hard negatives."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -96,8 +95,9 @@ def hard_negatives(head: FlatHead, rows: Labelled, count: int) -> Tensor:
     """
     shape, label_order = build_tree(head.output.weight)
     index, order = TreeHead.over(head, shape, label_order, routing_width=0), torch.from_numpy(label_order)
-    form = replace(index.settings(), rescore=True, epsilon=1.0, node_budget=count + 1)
-    tree, negatives = index.search_tree(int8=True), torch.empty(len(rows.features), count, dtype=torch.long)
+    index.rescore, index.epsilon, index.oversampling = True, 1.0, 2
+    tree, form = index.search_tree(int8=True), index.settings()
+    negatives = torch.empty(len(rows.features), count, dtype=torch.long)
     with progress_bar("Finding hard negatives", len(negatives)) as advance:
         for some in torch.arange(len(negatives)).split(ROWS_AT_A_TIME):
             found = order[search_rows(tree, head.trunk(rows.features[some]), count + 1, form).ids]

@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional
 
 from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.evaluation.metrics import DEPTH
@@ -16,7 +14,6 @@ from shortlist_core.system.progress import note, progress_bar
 from shortlist_trainer.heads import FlatHead, Head, TreeHead
 from shortlist_trainer.heads.allowance import allowance
 from shortlist_trainer.heads.base import Grown, Labelled
-from shortlist_trainer.heads.calibration import best_temperature
 from shortlist_trainer.heads.fitting import Schedule, fit_head, seed_stage
 from shortlist_trainer.heads.losses import Targets
 from shortlist_trainer.heads.sets import SetTreeHead
@@ -24,6 +21,7 @@ from shortlist_trainer.heads.shape import Tree
 from shortlist_trainer.heads.tree import search_rows
 from shortlist_trainer.plan import Plan
 from shortlist_trainer.trees.building import Taxonomy, build_tree, one_level_tree
+from shortlist_trainer.trees.rescoring import calibrate_rescoring, choose_oversampling
 
 MAX_OPENED_SHARE = 0.5
 ROUTING_WIDTH = 512
@@ -128,7 +126,9 @@ def tune(
 
     A tree that may not rescore is held to its own exact search, where that is below flat scoring.
     """
-    tree, values = head.search_tree(int8=False), head.trunk(valid.features)
+    exact_tree, values = head.search_tree(int8=False), head.trunk(valid.features)
+    if rescore is not False:
+        choose_oversampling(head, values)
     budget, ks = np.array([allowance(accuracy, len(values)) for accuracy in goal]), tuned_ks(head)
     if huge:  # the last half point lies past the node budget
         budget = np.maximum(budget, 0.01 * np.minimum(1, 2 * goal))
@@ -136,6 +136,7 @@ def tune(
     @cache
     def searched(form: bool, epsilon: float, k: int) -> tuple[float, float]:
         settings = replace(head.settings(), rescore=form, epsilon=epsilon)
+        tree = head.ranking_tree() if form else exact_tree
         found = search_rows(tree, values, min(k, head.label_count), settings, valid.excluded)
         ranks = valid.truth.ranks_in(found.ids.numpy())
         return _accuracy(ranks, valid.truth, k), found.opened.double().mean().item()
@@ -158,23 +159,8 @@ def tune(
         settings.append(fastest(True, goal))
     best = min(settings, key=lambda setting: setting.nodes_opened)
     head.rescore, head.epsilon = best.rescore, best.epsilon
-    if best.rescore and best.epsilon and not head.multilabel:
-        _calibrate_rescoring(head, values, valid)
+    if best.rescore:
+        calibrate_rescoring(head, valid)
+    else:
+        head.oversampling = 0
     return best
-
-
-def _calibrate_rescoring(head: TreeHead, values: Tensor, valid: Labelled) -> None:
-    """Scores are normalised over the opened labels alone, which makes them too sure."""
-    tree, smoothing = head.search_tree(int8=False), 1 / (len(values) + 2)
-
-    def loss_at(temperature: float) -> float:
-        scales, biases = tree.labels.scales / temperature, tree.labels.biases / temperature
-        scales.flags.writeable = biases.flags.writeable = False  # or the search would compile again
-        cooled = tree._replace(labels=tree.labels._replace(scales=scales, biases=biases))
-        found = search_rows(cooled, values, min(DEFAULT_K, head.label_count), head.settings(), valid.excluded)
-        right = (found.ids[:, 0] == valid.labels).float().clamp(smoothing, 1 - smoothing)
-        return functional.binary_cross_entropy(found.scores[:, 0].clamp(1e-7, 1 - 1e-7), right).item()
-
-    temperature, _ = best_temperature(loss_at, tolerance=0.03)
-    for parameter in head.output.parameters():
-        parameter.div_(temperature)

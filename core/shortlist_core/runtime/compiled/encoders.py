@@ -13,10 +13,10 @@ from shortlist_core.runtime.compiled.intrinsics import as_operand, prefetch_row
 from shortlist_core.runtime.compiled.kernels import (
     SIGMOID,
     SOFTMAX,
-    largest,
     score_rows,
     to_log_probabilities,
 )
+from shortlist_core.runtime.compiled.selection import largest
 from shortlist_core.runtime.gpu.engine import open_encoder_graph
 from shortlist_core.runtime.onnx import Hardware
 from shortlist_core.system.jit import bound, compiled

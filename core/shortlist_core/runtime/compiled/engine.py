@@ -13,9 +13,8 @@ from shortlist_core.inputs.base import Feeds
 from shortlist_core.request.batch import NO_IDS, PADDING_ID, Query, RankedBatch, query_feeds
 from shortlist_core.request.where import Selection
 from shortlist_core.runtime.compiled.encoders import open_encoder
-from shortlist_core.runtime.compiled.search import link_of, score_all, search, search_among
+from shortlist_core.runtime.compiled.search import NO_FILTER, decoder
 from shortlist_core.runtime.onnx import Hardware
-from shortlist_core.system.jit import bound
 
 MAX_SCORED_DIRECTLY = 2_500
 """Labels that pass a filter. Up to here, scoring them all takes no longer than a search."""
@@ -27,16 +26,10 @@ class CompiledEngine:
 
     def __init__(self, files: ModelFiles, hardware: Hardware) -> None:
         self.encode, head = open_encoder(files, hardware), files.manifest.head
-        self._among, self._count = None, head.label_count
-        if head.kind == "tree":
-            tree = load_arrays(SearchTree, files)
-            fixed = tree, link_of(head), head.rescore, head.node_budget
-            self._decode, self._among = bound(search, *fixed), bound(search_among, *fixed)
-            self._direct = MAX_SCORED_DIRECTLY if head.rescore else 0
-            self.labels = tree.labels
-        else:
-            self.labels = load_arrays(Layer, files)
-            self._decode = bound(score_all, self.labels, link_of(head))
+        self._count, self._searches = head.label_count, head.kind == "tree"
+        weights = load_arrays(SearchTree, files) if self._searches else load_arrays(Layer, files)
+        self.labels, self._decode = getattr(weights, "labels", weights), decoder(weights, head)
+        self._direct = MAX_SCORED_DIRECTLY * head.rescore if self._searches else head.label_count
         self._ids = self._positions = None
         if (ids := files.label_ids()) is not None:
             self._ids, self._positions = np.append(ids, PADDING_ID), np.full(files.manifest.label_count, -1)
@@ -46,31 +39,22 @@ class CompiledEngine:
     def run(self, feeds: Feeds, queries: Sequence[Query]) -> RankedBatch:
         features, *extras = self.encode(feeds)
         if self._ids is None and not any(query.selection for query in queries):
-            answer = self._decode(features, *query_feeds(queries).values())
+            ids, scores, exact, opened = self._decode(features, query_feeds(queries))
         else:
-            answer = self._by_filter(features, queries)[:4]
-        return RankedBatch(*answer, *_NO_NOTES, *extras)
-
-    def warm_up_filters(self, feeds: Feeds) -> None:
-        """Compile the search under a wide filter."""
-        if self._among:
-            before, (k, epsilon, _, deny) = np.arange(self._count + 1), query_feeds([Query(1, 1)]).values()
-            self._among(before[:-1], before, self.encode(feeds)[0], k, epsilon, deny)
+            ids, scores, exact, opened = self._by_filter(features, queries)[:4]
+        return RankedBatch(ids, scores, exact, opened if self._searches else None, *_NO_NOTES, *extras)
 
     def _by_filter(self, features: np.ndarray, queries: Sequence[Query]) -> RankedBatch:
         groups: dict[Selection | None, list[int]] = defaultdict(list)
         for row, query in enumerate(queries):
-            is_wide = self._among and query.epsilon and len(query.allow) > self._direct
+            is_wide = query.epsilon and len(query.allow) > self._direct
             groups[query.selection if is_wide else None].append(row)
         parts = []
         for wide, rows in groups.items():
             group_features = features if len(groups) == 1 else features[rows]
             feeds = query_feeds([self._placed(queries[row], wide) for row in rows])
-            k, epsilon, allow, deny = feeds.values()
-            if wide and self._among:
-                ids, *rest = self._among(*self._selected(wide), group_features, k, epsilon, deny)
-            else:
-                ids, *rest = self._decode(group_features, k, epsilon, allow, deny)
+            before = self._selected(wide)[1] if wide else NO_FILTER
+            ids, *rest = self._decode(group_features, feeds, before)
             parts.append((rows, RankedBatch(ids if self._ids is None else self._ids[ids], *rest)))
         return RankedBatch.merged(len(queries), parts, {})
 
@@ -88,7 +72,7 @@ class CompiledEngine:
         """Its labels, and for a search how many of them come before each label."""
         if (found := self._selections.get(selection)) is None:
             passing = self._sorted(selection.ids)
-            searched = self._among and len(passing) > self._direct
-            before = np.searchsorted(passing, np.arange(self._count + 1)) if searched else NO_IDS
+            searched = len(passing) > self._direct
+            before = np.searchsorted(passing, np.arange(self._count + 1)) if searched else NO_FILTER
             found = self._selections[selection] = passing, before
         return found

@@ -1,6 +1,5 @@
-"""The vector instructions of the search, as portable LLVM code that each CPU lowers to its own."""
+"""Scores rows of int8 or float32 weights, in portable LLVM code that each CPU lowers to its own."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
 from shortlist_core.format.compiled import LANES
+from shortlist_core.runtime.compiled import llvm
+from shortlist_core.runtime.compiled.llvm import CACHE_LINE_BYTES, F32, I32
 
-_I32, _F32 = ir.IntType(32), ir.FloatType()
-CACHE_LINE_BYTES = 64
 # Lanes of two vectors of eight, end to end. Each pick is one instruction on x86.
 _WITHIN_HALVES = (0, 2, 8, 10, 4, 6, 12, 14), (1, 3, 9, 11, 5, 7, 13, 15)
 _ACROSS_HALVES = (0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15)
@@ -35,13 +34,10 @@ def _scorer(count: int) -> Any:
             weights, scales, biases = (array(layer, arguments[0], member) for member in range(3))
             first, values = arguments[1], array(operand, arguments[2], 0)
             sums = _products(builder, weights, first, values.data, arguments[3], count)
-            factor = builder.insert_element(sums, builder.extract_value(arguments[2], 1), _I32(0))
-            scale = builder.fmul(
-                _load(builder, scales.data, first, count), _lanes(builder, factor, factor, [0] * count)
-            )
-            results = builder.fadd(builder.fmul(sums, scale), _load(builder, biases.data, first, count))
-            target = builder.gep(array(out, arguments[4]).data, [arguments[5]])
-            builder.store(results, builder.bitcast(target, results.type.as_pointer()), align=1)
+            factor = llvm.broadcast(builder, builder.extract_value(arguments[2], 1), count)
+            scale = builder.fmul(llvm.load(builder, scales.data, first, count), factor)
+            results = builder.fadd(builder.fmul(sums, scale), llvm.load(builder, biases.data, first, count))
+            llvm.store(builder, results, array(out, arguments[4]).data, arguments[5])
 
         return types.void(layer, types.intp, operand, types.intp, out, types.intp), generate
 
@@ -65,7 +61,7 @@ def prefetch_row(typing: Any, matrix: Any, row: Any) -> Any:
             at,
             _,
         ):
-            _prefetch(builder, builder.gep(start, [at]), 1)
+            llvm.prefetch(builder, builder.gep(start, [at]), 1)
 
     return types.void(matrix, types.intp), generate
 
@@ -73,65 +69,37 @@ def prefetch_row(typing: Any, matrix: Any, row: Any) -> Any:
 def _products(builder: Any, matrix: Any, first: Any, operand: Any, later: Any, count: int) -> Any:
     """numba widens integers to 64 bits, so its own loops miss the pairwise multiply-add (VNNI on x86)."""
     width = builder.extract_value(matrix.shape, 1)
-    size, integer = width.type, matrix.data.type.pointee != _F32
+    size, integer = width.type, matrix.data.type.pointee != F32
     starts = [
         builder.gep(matrix.data, [builder.mul(builder.add(first, size(i)), width)]) for i in range(count)
     ]
     add = builder.add if integer else builder.fadd
-    zeros = ir.Constant(ir.VectorType(_I32 if integer else _F32, LANES // 4), None)
+    zeros = ir.Constant(ir.VectorType(I32 if integer else F32, LANES // 4), None)
     totals = [cgutils.alloca_once_value(builder, zeros) for _ in starts]
     with cgutils.for_range_slice(builder, size(0), width, size(LANES)) as (offset, _):
         ahead = builder.add(builder.mul(later, width), builder.mul(offset, size(count)))
-        _prefetch(builder, builder.gep(matrix.data, [ahead]), count * LANES * (1 if integer else 4))
-        values = _load(builder, operand, offset, LANES)
+        llvm.prefetch(builder, builder.gep(matrix.data, [ahead]), count * LANES * (1 if integer else 4))
+        values = llvm.load(builder, operand, offset, LANES)
         for start, total in zip(starts, totals, strict=True):
-            pair = _load(builder, start, offset, LANES), values
+            pair = llvm.load(builder, start, offset, LANES), values
             if integer:
-                products = builder.mul(*(builder.sext(part, ir.VectorType(_I32, LANES)) for part in pair))
+                products = builder.mul(*(builder.sext(part, ir.VectorType(I32, LANES)) for part in pair))
                 products = add(*_neighbours(builder, products))
             else:
-                products = add(*_halves(builder, builder.fmul(*pair)))
-            builder.store(add(builder.load(total), add(*_halves(builder, products))), total)
+                products = add(*llvm.halves(builder, builder.fmul(*pair)))
+            builder.store(add(builder.load(total), add(*llvm.halves(builder, products))), total)
     # Eight vectors of eight partial sums become one of eight sums. A lone row takes the same steps.
     folded = [builder.load(total) for total in totals] * (8 // count)
     for picks in (_WITHIN_HALVES, _WITHIN_HALVES, _ACROSS_HALVES):
         pairs = zip(folded[::2], folded[1::2], strict=True)
-        folded = [add(*(_lanes(builder, *pair, lanes) for lanes in picks)) for pair in pairs]
-    sums = _lanes(builder, folded[0], folded[0], range(count))
-    return builder.sitofp(sums, ir.VectorType(_F32, count)) if integer else sums
-
-
-def _prefetch(builder: Any, start: Any, length: int) -> None:
-    """Only a hint, so an address past the end of an array does no harm."""
-    start = builder.bitcast(start, cgutils.voidptr_t)
-    kind = ir.FunctionType(ir.VoidType(), [start.type, _I32, _I32, _I32])
-    prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    for offset in range(0, length, CACHE_LINE_BYTES):
-        builder.call(prefetch, [builder.gep(start, [_I32(offset)]), _I32(0), _I32(2), _I32(1)])
-
-
-def _load(builder: Any, start: Any, offset: Any, count: int) -> Any:
-    lanes = ir.VectorType(start.type.pointee, count)
-    return builder.load(builder.bitcast(builder.gep(start, [offset]), lanes.as_pointer()), align=1)
-
-
-def _halves(builder: Any, vector: Any) -> list[Any]:
-    count = vector.type.count
-    return [_lanes(builder, vector, vector, half) for half in (range(count // 2), range(count // 2, count))]
+        folded = [add(*(llvm.pick(builder, *pair, lanes) for lanes in picks)) for pair in pairs]
+    sums = llvm.pick(builder, folded[0], folded[0], range(count))
+    return builder.sitofp(sums, ir.VectorType(F32, count)) if integer else sums
 
 
 def _neighbours(builder: Any, vector: Any) -> list[Any]:
     """The even and the odd lanes."""
-    return [_lanes(builder, vector, vector, range(first, vector.type.count, 2)) for first in (0, 1)]
-
-
-def _lanes(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes)))
-
-
-@intrinsic
-def float_from_bits(typing: Any, bits: Any) -> Any:
-    return types.float32(types.int32), lambda context, builder, _, values: builder.bitcast(values[0], _F32)
+    return [llvm.pick(builder, vector, vector, range(first, vector.type.count, 2)) for first in (0, 1)]
 
 
 def as_operand(values: Any, weights: Any) -> tuple[np.ndarray, np.float32]:
@@ -152,9 +120,10 @@ def _as_floats(values: Any, weights: Any) -> tuple[np.ndarray, np.float32]:
 
 
 def _as_integers(values: Any, weights: Any) -> tuple[np.ndarray, np.float32]:
-    peak = np.float32(1e-30)
+    bits = np.int32(0)  # magnitudes compare as their bits do, and integers vectorise
     for i in range(len(values)):
-        peak = max(peak, abs(values[i]))
+        bits = max(bits, np.float32(abs(values[i])).view(np.int32))
+    peak = max(np.int32(bits).view(np.float32), np.float32(1e-30))
     # As many steps as int16 has, or fewer if a whole row's sum could leave int32.
     factor = np.float32(min(32767, 2**31 // (128 * weights.shape[1]))) / peak
     operand = np.zeros(weights.shape[1], np.int16)
