@@ -13,14 +13,9 @@ from benchmarks.datasets import taxa
 from benchmarks.harness.decoders import Decoder
 from benchmarks.harness.models import TEST_ROWS, sample, split_file, trained
 from benchmarks.harness.timing import batches_of
-from shortlist_core.data.catalog import for_training
-from shortlist_core.data.catalog_files import read_catalog
-from shortlist_core.data.examples import read_examples
 from shortlist_core.request.batch import Query, query_feeds
-from shortlist_trainer.dataset.split import split_examples
 from shortlist_trainer.heads import TreeHead
 from shortlist_trainer.model import TrainedModel
-from shortlist_trainer.runs.config import TrainConfig
 
 K = 5
 TIMED_SCORES = 50_000_000
@@ -71,19 +66,16 @@ class TreeCase:
 
     @cached_property
     def test(self) -> Rows:
-        return self.rows_of("test", TEST_ROWS)
+        return self._half(0)
 
     @cached_property
     def validation(self) -> Rows:
-        """The rows that its training held out, which the same seed holds out again."""
-        examples = read_examples(split_file(None, self.name, "train"))
-        if self.name == taxa.NAME:
-            listed = read_catalog(split_file(None, self.name, "labels"))
-            examples = examples.in_catalog(
-                for_training(examples.catalog, examples.label_names, listed, None)[0]
-            )
-        held = split_examples(examples, None, TrainConfig()).valid
-        return self._embedded(list(held.inputs), self.model.catalog.ids_of(held.labels))
+        """Not the rows that training held out: its last pass has learned those."""
+        return self._half(1)
+
+    def _half(self, first: int) -> Rows:
+        inputs, values, labels = self.rows_of("test", 2 * TEST_ROWS)
+        return Rows(inputs[first::2], values[first::2].copy(), labels[first::2])
 
     def rows_of(self, split: str, most: int | None = None) -> Rows:
         rows, ids = (

@@ -21,11 +21,9 @@ class Indexes:
     def best(self, kind: str, setting: str, queries: str) -> list[list[int]]:
         return self._index(kind, setting).search(np.load(self._folder / queries), K)[1].tolist()
 
-    def time(self, kind: str, setting: str, queries: str, rows: int) -> list[float]:
-        index = self._index(kind, setting)
-        return timed_calls(
-            lambda row: index.search(row, K), batches_of(np.load(self._folder / queries)[:rows], 1)
-        )
+    def time(self, kind: str, setting: str, queries: str, rows: int, batch: int) -> list[float]:
+        index, batches = self._index(kind, setting), batches_of(np.load(self._folder / queries)[:rows], batch)
+        return timed_calls(lambda some: index.search(some, K), batches)
 
     def _index(self, kind: str, setting: str) -> Any:
         if kind not in self._built:

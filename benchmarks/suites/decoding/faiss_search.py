@@ -1,9 +1,9 @@
-"""The compiled search against FAISS on the same vectors, one row at a time, at equal accuracy."""
+"""The compiled search against FAISS on the same vectors, at equal accuracy."""
 
 import shutil
 from bisect import bisect_left
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,30 +19,27 @@ from benchmarks.rivals.worker import Worker
 from shortlist.report.plotting import PERCENT, logarithmic, rendered, styled_figure
 from shortlist_core.format.schema import MANIFEST
 
-LOSSES = (0.009, 0.005)
+LOSS = 0.009
 """Of top-5 against flat scoring, on validation rows."""
-TIMED_ROWS = 1_000
+TIMED_ROWS, BATCHES = 1_024, (1, 32)
 OURS, FLAT = "Shortlist, compiled", "Flat, ONNX Runtime"
 _STEPS = (8, 12, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 128, 160, 192, 256, 384, 512, 768, 1024)
 EPSILONS = [float(f"{2 ** (-quarters / 4):.2g}") for quarters in range(30, 65)]
-INDEXES = {
-    "HNSW32": "efSearch",
-    "HNSW32,SQ8": "efSearch",
-    "IVF1024,Flat": "nprobe",
-    "IVF1024,SQ8": "nprobe",
-}
+HNSW = {f"HNSW{links},SQ8": "efSearch={}" for links in (16, 32)}
+INDEXES = HNSW | {"IVF512,PQ64x4fs,Refine(SQ8)": "k_factor_rf=4,nprobe={}"}
 
 
 class Setting(NamedTuple):
     name: str
     top5: Callable[[str], float]
     """On the "validation" or the "test" rows."""
-    timer: Callable[[], list[float]]
+    timer: Callable[[int], list[float]]
+    """For batches of so many rows."""
 
 
 def ours(name: str, search: Search, case: TreeCase, rows: int = TIMED_ROWS) -> Setting:
-    def times(split: str) -> list[float]:
-        return timed_calls(search, batches_of(getattr(case, split).values[:rows], 1))
+    def times(split: str, batch: int) -> list[float]:
+        return timed_calls(search, batches_of(getattr(case, split).values[:rows], batch))
 
     return _setting(name, lambda split: getattr(case, split).hits(search)[1], times)
 
@@ -52,15 +49,16 @@ def theirs(worker: Worker, kind: str, setting: str, case: TreeCase) -> Setting:
         found = np.array(worker.call("best", kind, setting, f"{split}.npy"))
         return float((found == getattr(case, split).labels[:, None]).any(1).mean())
 
-    return _setting(
-        setting, top5, lambda split: worker.call("time", kind, setting, f"{split}.npy", TIMED_ROWS)
-    )
+    def times(split: str, batch: int) -> list[float]:
+        return worker.call("time", kind, setting, f"{split}.npy", TIMED_ROWS, batch)
+
+    return _setting(setting, top5, times)
 
 
-def _setting(name: str, top5: Callable[[str], float], times: Callable[[str], list[float]]) -> Setting:
-    def timer() -> list[float]:
-        times("validation")  # other rows first, so that the cache is as a running service would have it
-        return times("test")
+def _setting(name: str, top5: Callable[[str], float], times: Callable[[str, int], list[float]]) -> Setting:
+    def timer(batch: int) -> list[float]:
+        times("validation", batch)  # other rows first, so that the cache is as a running service has it
+        return times("test", batch)
 
     return Setting(name, cache(top5), timer)
 
@@ -99,40 +97,29 @@ def plot(curves: dict[str, list[tuple[float, float]]], flat_top5: float) -> byte
 
 
 def compare(
-    case: TreeCase, table: str, indexes: dict[str, str], losses: tuple[float, ...], drawn: bool = False
+    case: TreeCase, table: str, indexes: dict[str, str], loss: float | None, drawn: bool = False
 ) -> None:
+    """Without a `loss`, the tree runs at its default ε, and the rivals must match its top-5."""
     torch.set_num_threads(1)
-    compiled = compiled_decoder(case.head, int8=True)
+    compiled, folder = compiled_decoder(case.head, int8=True), str(vectors_folder(case))
     flat = ours("", at_epsilon(bare_flat_decoder(case.head, K), 0), case, case.timed_rows)
-    with Worker(
-        python_of("faiss"), "benchmarks.rivals.faiss_indexes:Indexes", str(vectors_folder(case))
-    ) as worker:
-        ladders = {OURS: [ours(f"ε={e:g}", at_epsilon(compiled, e), case) for e in EPSILONS]}
-        for kind, knob in indexes.items():
-            ladders[f"FAISS {kind}"] = [theirs(worker, kind, f"{knob}={step}", case) for step in _STEPS]
-        chosen = {("None", FLAT): flat}
-        for loss in losses:
-            target = flat.top5("validation") - loss
-            chosen |= {
-                (f"{100 * loss:g} points", name): cheapest(steps, target) for name, steps in ladders.items()
-            }
-        seconds = in_turns({key: setting.timer for key, setting in chosen.items()})
-        rows = [
-            {
-                "Loss allowed": loss,
-                "Search": name,
-                "Setting": setting.name,
-                "Top-5 %": percent(setting.top5("test")),
-                "µs": microseconds(mean_time(seconds[loss, name])),
-                "Faster than flat": ""
-                if name == FLAT
-                else speed_ratio(seconds["None", FLAT], seconds[loss, name]),
-                "Shortlist is faster by": ""
-                if name in (FLAT, OURS)
-                else speed_ratio(seconds[loss, name], seconds[loss, OURS]),
-            }
-            for (loss, name), setting in chosen.items()
-        ]
+    with Worker(python_of("faiss"), "benchmarks.rivals.faiss_indexes:Indexes", folder) as worker:
+        epsilons = EPSILONS if loss else [case.head.epsilon]
+        ladders = {OURS: [ours(f"ε={e:g}", at_epsilon(compiled, e), case) for e in epsilons]}
+        for kind, setting in indexes.items():
+            ladders[f"FAISS {kind}"] = [theirs(worker, kind, setting.format(step), case) for step in _STEPS]
+        target = flat.top5("validation") - loss if loss else ladders[OURS][0].top5("validation")
+        chosen = {FLAT: flat} | {name: cheapest(steps, target) for name, steps in ladders.items()}
+        seconds = in_turns(
+            {(name, size): partial(chosen[name].timer, size) for name in chosen for size in BATCHES}
+        )
+        rows = []
+        for name, step in chosen.items():
+            rows.append(row := {"Search": name, "Setting": step.name, "Top-5 %": percent(step.top5("test"))})
+            for size in BATCHES:
+                row[f"µs a row, batch {size}"] = microseconds(mean_time(seconds[name, size]) / size)
+                ratio = speed_ratio(seconds[name, size], seconds[OURS, size])
+                row[f"Shortlist's lead, batch {size}"] = "" if name == OURS else ratio
         publish_table(table, rows)
         if drawn:
             publish_plot(table, plot(_curves(ladders), flat.top5("test")))
@@ -144,7 +131,7 @@ def _curves(ladders: dict[str, list[Setting]]) -> dict[str, list[tuple[float, fl
         for name, ladder in ladders.items()
         for step in ladder[: 3 * len(ladder) // 4 : 4]
     }
-    seconds = in_turns({key: step.timer for key, step in steps.items()}, rounds=3)
+    seconds = in_turns({key: partial(step.timer, 1) for key, step in steps.items()}, rounds=3)
     curves: dict[str, list[tuple[float, float]]] = {name: [] for name in ladders}
     for (name, setting), step in steps.items():
         curves[name].append((1e6 * mean_time(seconds[name, setting]), step.top5("test")))
@@ -152,4 +139,4 @@ def _curves(ladders: dict[str, list[Setting]]) -> dict[str, list[tuple[float, fl
 
 
 if __name__ == "__main__":
-    compare(tree_case("100k"), "faiss", INDEXES, LOSSES, drawn=True)
+    compare(tree_case("100k"), "faiss", INDEXES, LOSS, drawn=True)

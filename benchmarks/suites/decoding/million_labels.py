@@ -8,10 +8,8 @@ from benchmarks.harness.publishing import pair, publish_table
 from benchmarks.harness.tree_cases import tree_case
 from benchmarks.rivals.rival_models import hits
 from benchmarks.rivals.worker import Worker
-from benchmarks.suites.decoding.faiss_search import compare
+from benchmarks.suites.decoding.faiss_search import HNSW, compare
 from shortlist_core.format.manifest import Manifest
-
-INDEXES, LOSSES = {"HNSW32,SQ8": "efSearch"}, (0.014,)
 
 
 def main() -> None:
@@ -32,7 +30,7 @@ def main() -> None:
         "Peak GB, ranking": f"{peak:.1f}",
     }
     publish_table("million-labels", [row])
-    compare(case, "faiss-million", INDEXES, LOSSES)
+    compare(case, "faiss-million", HNSW, loss=None)
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ GAUSSIAN_STEPS = {4: 0.335, 2: 0.996}
 
 
 class Blocks(NamedTuple):
-    """Rows rounded to a few bits, 16 to a block: outputs ≈ (codes − middle) · (input × spreads) × scale + bias.
+    """Rows of a few bits, 16 to a block: outputs ≈ (codes − middle) · (input × spreads) × scale + bias.
 
     A block's first line has each row's scale and bias in bfloat16. In each other line, row i has bytes
     4i to 4i + 3, whose lowest bits are its codes for four inputs, and the next bits those for the next four.
@@ -174,7 +174,10 @@ def load_arrays(kind: type[Arrays], files: ModelFiles, stem: str | None = None) 
     stem, stored, parts = stem or _STEMS[kind], files.manifest.files, dict[str, Any]()
     for field, part in kind.__annotations__.items():
         if part in (Layer, Blocks):
-            if field not in kind._field_defaults or f"{COMPILED_FOLDER}/{field}.{part._fields[0]}.npy" in stored:
+            if (
+                field not in kind._field_defaults
+                or f"{COMPILED_FOLDER}/{field}.{part._fields[0]}.npy" in stored
+            ):
                 parts[field] = load_arrays(part, files, field)
         elif field == "table" and (shared := files.manifest.export.table):
             parts[field] = files.span(GRAPH_WEIGHTS, Span(**shared))

@@ -145,5 +145,9 @@ def _ngram_ids(
         states[count] = _mixed(before, edge)
         count += 1
     # A loop of its own, so that the look-ups wait for memory together and not in turn.
-    found = ids[states[:count] >> np.uint64(64 - BUCKET_BITS)]
-    return found[found != 0]
+    found, kept = np.empty(count, ids.dtype), 0
+    for i in range(count):
+        found[i] = ids[states[i] >> np.uint64(64 - BUCKET_BITS)]
+    for ngram in found:
+        found[kept], kept = ngram, kept + (ngram != 0)
+    return found[:kept]

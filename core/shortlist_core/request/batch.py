@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import repeat
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 from shortlist_core.errors import InputError
 from shortlist_core.format.schema import ESCALATED, FAMILIARITY, QUERY_FEEDS
 from shortlist_core.request.columns import frame_rows
-from shortlist_core.request.ranking import Ranking
+from shortlist_core.request.ranking import Draft, Ranking
 from shortlist_core.request.where import Selection
 
 NO_IDS = np.empty(0, np.int64)
@@ -68,26 +69,39 @@ class RankedBatch(NamedTuple):
 
     def rankings(self, labels: Sequence[str], version: int | None = None) -> list[Ranking]:
         """A row with an error gets an empty one."""
-        results, scores, exact = [], self.scores.tolist(), self.exact.tolist()
-        nothing = [None] * len(scores)
+        results, nothing = [], repeat(None)
         opened = nothing if self.opened is None else self.opened.tolist()
         familiar = nothing if self.familiarity is None else self.familiarity.ravel().tolist()
         escalated = nothing if self.escalated is None else self.escalated.ravel().tolist()
-        for row, ids in enumerate(self.ids.tolist()):
+        rows = zip(
+            self.ids.tolist(),
+            self.scores.tolist(),
+            self.exact.tolist(),
+            opened,
+            familiar,
+            escalated,
+            strict=False,
+        )
+        for ids, scores, (exact,), nodes, known, passed in rows:
             if ids[-1] == PADDING_ID:
                 length = ids.index(PADDING_ID)
-                del ids[length:], scores[row][length:]
-            notes = opened[row], row in self.truncated, version, self.unknown_items.get(row, 0)
-            familiarity = familiar[row] if familiar[row] == familiar[row] else None
-            listed = [labels[label] for label in ids], scores[row], ids, exact[row][0]
-            results.append(Ranking(*listed, *notes, familiarity, escalated[row]))
+                del ids[length:], scores[length:]
+            names, known = [labels[label] for label in ids], known if known == known else None
+            results.append(
+                ranking := Draft(names, scores, ids, exact, nodes, False, version, 0, known, passed)
+            )
+            ranking.__class__ = Ranking
+        for row in self.truncated:
+            object.__setattr__(results[row], "truncated", True)
+        for row in self.unknown_items:
+            object.__setattr__(results[row], "unknown_items", self.unknown_items[row])
         return results
 
 
 def query_feeds(queries: Sequence[Query]) -> dict[str, np.ndarray]:
     """The queries as the graph's inputs, which the compiled search takes too. They may be shared."""
     first = queries[0]
-    if all(query is first for query in queries):
+    if len(queries) == 1 or all(query is first for query in queries):
         feeds = _unfiltered_feeds(first.k, first.epsilon, len(queries))
         if not len(first.allow) and not len(first.deny):
             return feeds

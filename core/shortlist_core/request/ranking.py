@@ -1,6 +1,6 @@
 """The answer for one input."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, make_dataclass
 from typing import Any
 
 from shortlist_core.errors import InputError
@@ -33,6 +33,9 @@ class Ranking:
     def __setstate__(self, state: list[Any]) -> None:
         Ranking.__init__(self, *state)  # an older release's pickle has fewer fields
 
+
+Draft: Any = make_dataclass("Draft", [part.name for part in fields(Ranking)], slots=True)
+"""A `Ranking` that is not frozen, and so is filled far faster. A change of class then makes it one."""
 
 Result = Ranking | InputError
 """The answer to one row of a batch."""

@@ -124,6 +124,7 @@ class Ranker:
             self._histories,
             cannot_tell,
         )
+        self._plain_plans: dict[int | None, Plan] = {}
         self._vectors = Vectors(files, hardware, self._engine, catalog)
         if engine == "compiled" and manifest.head.gate:
             from shortlist_core.runtime.compiled.encoders import CascadePreprocessor
@@ -181,7 +182,10 @@ class Ranker:
 
     def rank(self, input: Any, k: int | None = None, **options: Unpack[RankOptions]) -> Ranking:
         """The k most probable labels for one input. `Options` describes the keywords."""
-        plan = self._planner.plan(Options(k, **options))
+        if options or (k is not None and type(k) is not int):
+            plan = self._planner.plan(Options(k, **options))
+        elif (plan := self._plain_plans.get(k)) is None:  # type: ignore[assignment]
+            plan = self._plain_plans[k] = self._planner.plan(Options(k))
         row = self._preprocessor.prepare(self._columns.arranged(input) if self._columns else input)
         if self._histories:
             plan = self._planner.without(plan, row.ids)

@@ -85,6 +85,9 @@ class TreeHead(Head):
     def build(cls, settings: HeadSettings) -> Self:
         return cls(settings)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_ranking": (None, None)}
+
     def settings(self) -> HeadSettings:
         tuned = {name: getattr(self, name) for name in ("rescore", "epsilon", "node_budget", "oversampling")}
         return replace(self._settings, **tuned)
@@ -231,7 +234,11 @@ class TreeHead(Head):
             parts = zip(*(layer.parameters() for layer in layers), strict=True)
             return [(torch.cat(part) if part[1:] else part[0]).detach().numpy() for part in parts]
 
-        (weights, biases), routers, counts = joined(self.output), joined(*self.routers), self.tree.child_counts
+        (weights, biases), routers, counts = (
+            joined(self.output),
+            joined(*self.routers),
+            self.tree.child_counts,
+        )
         trunk = joined(self.routing) if self.routing else (weights[:0], biases[:0])
         with_root = (np.insert(part, 0, 0, axis=0) for part in routers)
         layers = (Layer.pack(*parts, int8) for parts in (trunk, with_root, (weights, biases)))  # type: ignore[misc]
@@ -242,15 +249,21 @@ class TreeHead(Head):
         if (arities := np.concatenate(counts[:-1])).mean() >= BLOCK_ROWS:
             tree = tree._replace(coarse_routers=Blocks.pack(*routers, arities, ROUTER_BITS))  # type: ignore[call-arg]
         if counts[-1].mean() >= BLOCK_ROWS / 2:
-            means = np.add.reduceat(weights, self.tree.first_children[-1]) / counts[-1][:, None].astype(np.float32)
+            means = np.add.reduceat(weights, self.tree.first_children[-1]) / counts[-1][:, None].astype(
+                np.float32
+            )
             centres = Layer.pack(means, np.zeros(len(means), np.float32), int8)
-            residuals = (centres.weights[:, : means.shape[1]] * -centres.scales[:, None]).repeat(counts[-1], 0)
+            residuals = (centres.weights[:, : means.shape[1]] * -centres.scales[:, None]).repeat(
+                counts[-1], 0
+            )
             residuals += weights
-            tree = tree._replace(coarse_labels=Blocks.pack(residuals, biases, counts[-1], LABEL_BITS), centres=centres)
+            tree = tree._replace(
+                coarse_labels=Blocks.pack(residuals, biases, counts[-1], LABEL_BITS), centres=centres
+            )
         return tree
 
     def ranking_tree(self) -> SearchTree:
-        """What will rank, as far as that matters: a coarse pass is in int8. It is kept until a weight changes."""
+        """In int8 if it has a coarse pass, as it will rank. It is kept until a weight changes."""
         state = bool(self.oversampling), [(part.data_ptr(), part._version) for part in self.parameters()]
         if state != self._ranking[0]:
             self._ranking = state, self.search_tree(int8=state[0])

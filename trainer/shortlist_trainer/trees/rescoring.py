@@ -32,7 +32,9 @@ def choose_oversampling(head: TreeHead, values: Tensor) -> None:
     )
     dropped = (whole.scores[(whole.ids[:, :, None] != found.ids[:, None]).all(2)].sum() for found in coarse)
     allowed = MAX_DROPPED_SHARE * whole.scores.sum()
-    head.oversampling = next((times for times, lost in zip(OVERSAMPLINGS, dropped, strict=True) if lost <= allowed), 0)
+    head.oversampling = next(
+        (times for times, lost in zip(OVERSAMPLINGS, dropped, strict=True) if lost <= allowed), 0
+    )
 
 
 @torch.no_grad()

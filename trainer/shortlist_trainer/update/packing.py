@@ -39,4 +39,6 @@ def with_coarse_pass(model: TrainedModel) -> TrainedModel:
     if not (model.calibration and len(model.calibration.truth.ids)):
         return model
     rows = embedded(model.calibration)
-    return replace(model, true_scores=true_scores(head, model.ids, Rows(rows.features, rows.truth), rows.excluded))
+    return replace(
+        model, true_scores=true_scores(head, model.ids, Rows(rows.features, rows.truth), rows.excluded)
+    )

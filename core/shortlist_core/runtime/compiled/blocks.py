@@ -23,7 +23,7 @@ SUMS = 4
 """Separate running sums, so that an instruction seldom waits for the one before."""
 
 Step = tuple[Any, int, Any]
-"""A line of codes, where one field starts in each of its bytes, and that field's four inputs in every lane."""
+"""A line of codes, where a field starts in each of its bytes, and the field's four inputs in every lane."""
 Form = Callable[[Any, int, list[Step], list[Any]], None]
 """Adds the products of 32 inputs to the running sums. Sum j is 2^start times too large under VNNI."""
 
@@ -95,7 +95,7 @@ def block_scorer(bits: int, form: str | None = None) -> Any:
     def score(
         typing: Any, codes: Any, block: Any, later: Any, operand: Any, shift: Any, out: Any, at: Any
     ) -> Any:
-        """out[at : at + 16] = the outputs of codes[block], plus `shift`. Meanwhile codes[later] is fetched."""
+        """out[at : at + 16] = the outputs of codes[block], plus `shift`. It prefetches codes[later]."""
 
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
             name = form or form_for(context.codegen().magic_tuple()[2])
@@ -104,7 +104,9 @@ def block_scorer(bits: int, form: str | None = None) -> Any:
             inputs = context.make_array(operand[0])(context, builder, inputs).data
             size = builder.extract_value(matrix.shape, 1)
             start, ahead = (builder.gep(matrix.data, [builder.mul(row, size)]) for row in arguments[1:3])
-            products = _products(builder, bits, name, start, ahead, size, builder.bitcast(inputs, I32.as_pointer()))
+            products = _products(
+                builder, bits, name, start, ahead, size, builder.bitcast(inputs, I32.as_pointer())
+            )
             header = builder.bitcast(llvm.load(builder, start, I64(0), LINE_BYTES), INTS)
             scales = builder.bitcast(builder.shl(header, _filled(INTS, 16)), FLOATS)
             biases = builder.bitcast(builder.and_(header, _filled(INTS, -1 << 16)), FLOATS)

@@ -56,7 +56,9 @@ def rule_out(level: Level, labels: np.ndarray) -> None:
 
 
 @compiled
-def score_exactly(level: Level, first_child: np.ndarray, nodes: np.ndarray, layer: Layer, operand: Operand) -> None:
+def score_exactly(
+    level: Level, first_child: np.ndarray, nodes: np.ndarray, layer: Layer, operand: Operand
+) -> None:
     firsts, values, block = level.firsts, level.values, 0
     values[:] = NOTHING
     for node in nodes:
@@ -68,7 +70,9 @@ def score_exactly(level: Level, first_child: np.ndarray, nodes: np.ndarray, laye
 
 
 @compiled
-def score_coarsely(level: Level, parents: np.ndarray, blocks: Blocks, inputs: np.ndarray, shifts: np.ndarray) -> None:
+def score_coarsely(
+    level: Level, parents: np.ndarray, blocks: Blocks, inputs: np.ndarray, shifts: np.ndarray
+) -> None:
     """Labels come with `shifts`, the logit of each parent's centre. Routers have none, and more bits."""
     codes, first_block, values, count = blocks.codes, blocks.first_block, level.values, len(level.firsts)
     chosen, added, at = np.zeros(count + BLOCKS_AHEAD, np.int64), np.zeros(count, np.float32), 0
@@ -80,9 +84,13 @@ def score_coarsely(level: Level, parents: np.ndarray, blocks: Blocks, inputs: np
     operand = as_bytes(inputs, blocks.spreads, LABEL_BITS if len(shifts) else ROUTER_BITS)
     for i in range(count):
         if len(shifts):
-            score_labels(codes, chosen[i], chosen[i + BLOCKS_AHEAD], operand, added[i], values, i * BLOCK_ROWS)
+            score_labels(
+                codes, chosen[i], chosen[i + BLOCKS_AHEAD], operand, added[i], values, i * BLOCK_ROWS
+            )
         else:
-            score_routers(codes, chosen[i], chosen[i + BLOCKS_AHEAD], operand, added[i], values, i * BLOCK_ROWS)
+            score_routers(
+                codes, chosen[i], chosen[i + BLOCKS_AHEAD], operand, added[i], values, i * BLOCK_ROWS
+            )
 
 
 @compiled
@@ -100,7 +108,9 @@ def score_listed(layer: Layer, operand: Operand, rows: np.ndarray) -> np.ndarray
 
 
 @compiled
-def link_siblings(level: Level, first_child: np.ndarray, nodes: np.ndarray, log_q: np.ndarray, link: int) -> None:
+def link_siblings(
+    level: Level, first_child: np.ndarray, nodes: np.ndarray, log_q: np.ndarray, link: int
+) -> None:
     """In place, from logits to log Q."""
     at = 0
     for i, node in enumerate(nodes):

@@ -81,7 +81,9 @@ def _filter(level: Level, label_range: np.ndarray, allow: np.ndarray, before: np
     for slot in range(BLOCK_ROWS * len(firsts) if len(allow) or len(before) else 0):
         if values[slot] > NOTHING:
             first = firsts[slot // BLOCK_ROWS] + slot % BLOCK_ROWS
-            first, end = (label_range[first, 0], label_range[first, 1]) if len(label_range) else (first, first + 1)
+            first, end = (
+                (label_range[first, 0], label_range[first, 1]) if len(label_range) else (first, first + 1)
+            )
             if len(allow):
                 empty = np.searchsorted(allow, first) == np.searchsorted(allow, end)
             else:
@@ -201,7 +203,9 @@ def _best_under(
     candidates = form.oversampling * (k + EXTRA_CANDIDATES) + len(deny)
     if len(tree.coarse_labels.codes) and BLOCK_ROWS * len(level.firsts) > 2 * candidates:
         groups = nodes - (inner - len(tree.centres.biases))
-        score_coarsely(level, groups, tree.coarse_labels, features, score_listed(tree.centres, operand, groups))
+        score_coarsely(
+            level, groups, tree.coarse_labels, features, score_listed(tree.centres, operand, groups)
+        )
         _filter(level, tree.label_range[:0], allow, before)
         if form.link == SOFTMAX_OF_PERMITTED:
             rule_out(level, deny)
@@ -209,7 +213,9 @@ def _best_under(
         labels = numbers_at(level, slots)
         for slot in slots:
             level.values[slot] = NOTHING
-        best = _best_listed((labels, score_listed(tree.labels, operand, labels)), level.values, form.link, k, deny)
+        best = _best_listed(
+            (labels, score_listed(tree.labels, operand, labels)), level.values, form.link, k, deny
+        )
         return best, len(slots) < candidates
     score_exactly(level, tree.first_child, nodes, tree.labels, operand)
     if not form.rescore:
@@ -227,14 +233,20 @@ def _search_row(
         logits = score_listed(tree.labels, as_operand(features, tree.labels.weights), allow)
         return _best_listed((allow, logits), logits[:0], form.link, k, deny), True, 0
     if form.rescore and floor == NOTHING:
-        return _best_by_logit(_all_labels(tree.labels, features), form.link, k, deny), True, len(tree.label_range)
+        return (
+            _best_by_logit(_all_labels(tree.labels, features), form.link, k, deny),
+            True,
+            len(tree.label_range),
+        )
 
     inputs = through_trunk(tree.router_trunk, features)
     top = _routed(tree, form.link, inputs, (np.zeros(1, np.int64), np.zeros(1, np.float32)))
     # Without rescoring a narrow pass comes first. No node below its k-th score can hold a better label.
     narrow = not form.rescore
     while True:
-        parents, unopened, opened = _descend(tree, form, inputs, top, np.float32(0) if narrow else floor, request)
+        parents, unopened, opened = _descend(
+            tree, form, inputs, top, np.float32(0) if narrow else floor, request
+        )
         best, whole = _best_under(tree, form, features, parents, request)
         kth = best[1][-1] if len(best[1]) == k else NOTHING
         floor = max(floor, kth - np.float32(BOUND_MARGIN) * (np.float32(1) - kth))
@@ -259,7 +271,9 @@ def _write(best: Scored, ids: np.ndarray, scores: np.ndarray) -> None:
 
 
 @compiled
-def _searched(tree: SearchTree, form: Form, features: np.ndarray, epsilon: float, asked: Request, out: Answers, row: int) -> None:
+def _searched(
+    tree: SearchTree, form: Form, features: np.ndarray, epsilon: float, asked: Request, out: Answers, row: int
+) -> None:
     k, allow, deny, before = asked
     # The fewer labels pass a wide filter, the lower their best lie, so ε shrinks alike.
     floor = np.log(np.float32(epsilon) * np.float32(before[-1] / (len(before) - 1) if len(before) else 1))
@@ -283,7 +297,9 @@ def _scored(layer: Layer, link: int, features: np.ndarray, asked: Request, out: 
 
 
 @borrowing
-def _search(tree: SearchTree, form: Form, features: np.ndarray, feeds: Feeds, before: np.ndarray, out: Answers) -> None:
+def _search(
+    tree: SearchTree, form: Form, features: np.ndarray, feeds: Feeds, before: np.ndarray, out: Answers
+) -> None:
     k, epsilon, allow, deny = feeds
     for row in range(len(features)):
         asked = Request(k[row, 0], allow[row], deny[row], before)
@@ -291,7 +307,9 @@ def _search(tree: SearchTree, form: Form, features: np.ndarray, feeds: Feeds, be
 
 
 @borrowing
-def _score(layer: Layer, form: Form, features: np.ndarray, feeds: Feeds, before: np.ndarray, out: Answers) -> None:
+def _score(
+    layer: Layer, form: Form, features: np.ndarray, feeds: Feeds, before: np.ndarray, out: Answers
+) -> None:
     k, _, allow, deny = feeds
     for row in range(len(features)):
         _scored(layer, form.link, features[row], Request(k[row, 0], allow[row], deny[row], before), out, row)
@@ -306,7 +324,12 @@ def decoder(weights: SearchTree | Layer, head: HeadSettings) -> Callable[..., An
     def decode(features: np.ndarray, feeds: dict[str, np.ndarray], before: np.ndarray = NO_FILTER) -> Answers:
         rows, arrays = len(features), tuple(feeds.values())
         shape = rows, max(arrays[0].tolist())[0]
-        out = Answers(np.empty(shape, np.int64), np.empty(shape, np.float32), np.empty((rows, 1), bool), np.empty(rows, np.int64))
+        out = Answers(
+            np.empty(shape, np.int64),
+            np.empty(shape, np.float32),
+            np.empty((rows, 1), bool),
+            np.empty(rows, np.int64),
+        )
         run(features, arrays, before, out)
         return out
 

@@ -20,20 +20,31 @@ def _above(typing: Any, values: Any, at: Any, cut: Any) -> Any:
     """Bit i tells whether values[at + i] > cut."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        run = llvm.load(builder, context.make_array(values)(context, builder, arguments[0]).data, arguments[1], RUN)
-        return builder.bitcast(builder.fcmp_ordered(">", run, llvm.broadcast(builder, arguments[2], RUN)), llvm.I64)
+        run = llvm.load(
+            builder, context.make_array(values)(context, builder, arguments[0]).data, arguments[1], RUN
+        )
+        return builder.bitcast(
+            builder.fcmp_ordered(">", run, llvm.broadcast(builder, arguments[2], RUN)), llvm.I64
+        )
 
     return types.int64(values, types.intp, types.float32), generate
 
 
 @intrinsic
 def _raise(typing: Any, maxima: Any, lane: Any, values: Any, at: Any) -> Any:
-    """maxima[lane + i] = max(maxima[lane + i], values[at + i]). numba's own loop stores through a slow mask."""
+    """maxima[lane + i] = max(maxima[lane + i], values[at + i]). numba's own loop is slower."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        target, source = (context.make_array(signature.args[i])(context, builder, arguments[i]).data for i in (0, 2))
-        old, new = llvm.load(builder, target, arguments[1], RUN), llvm.load(builder, source, arguments[3], RUN)
-        llvm.store(builder, builder.select(builder.fcmp_ordered(">", new, old), new, old), target, arguments[1])
+        target, source = (
+            context.make_array(signature.args[i])(context, builder, arguments[i]).data for i in (0, 2)
+        )
+        old, new = (
+            llvm.load(builder, target, arguments[1], RUN),
+            llvm.load(builder, source, arguments[3], RUN),
+        )
+        llvm.store(
+            builder, builder.select(builder.fcmp_ordered(">", new, old), new, old), target, arguments[1]
+        )
 
     return types.void(maxima, types.intp, values, types.intp), generate
 
@@ -45,7 +56,9 @@ def _bit_count(typing: Any, bits: Any) -> Any:
 
 @intrinsic
 def _lowest_bit(typing: Any, bits: Any) -> Any:
-    return types.int64(types.int64), lambda context, builder, _, values: builder.cttz(values[0], ir.IntType(1)(1))
+    return types.int64(types.int64), lambda context, builder, _, values: builder.cttz(
+        values[0], ir.IntType(1)(1)
+    )
 
 
 @compiled
