@@ -203,9 +203,8 @@ def _best_under(
     candidates = form.oversampling * (k + EXTRA_CANDIDATES) + len(deny)
     if len(tree.coarse_labels.codes) and BLOCK_ROWS * len(level.firsts) > 2 * candidates:
         groups = nodes - (inner - len(tree.centres.biases))
-        score_coarsely(
-            level, groups, tree.coarse_labels, features, score_listed(tree.centres, operand, groups)
-        )
+        shifts = score_listed(tree.centres, as_operand(features, tree.centres.weights), groups)
+        score_coarsely(level, groups, tree.coarse_labels, features, shifts)
         _filter(level, tree.label_range[:0], allow, before)
         if form.link == SOFTMAX_OF_PERMITTED:
             rule_out(level, deny)
