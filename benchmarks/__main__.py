@@ -27,6 +27,7 @@ PARTS = {
     "tagging_rivals": Part("inference", reads_data=True),
     "next_item": Part("inference", reads_data=True),
     "targets": Part("training", reads_data=True),
+    "search": Part("catalog", reads_data=True),
     "few_shot": Part("catalog", reads_data=True),
     "updates": Part("catalog", reads_data=True),
     "month": Part("catalog", reads_data=True),

@@ -29,6 +29,7 @@ TOOLS = {
     "omikuji": Tool((*_SCIENCE, "omikuji==0.5.2"), _PECOS),
     "fasttext": Tool((*_FOLDING, "fasttext-wheel==0.9.2")),
     "faiss": Tool(("faiss-cpu==1.16.1",)),
+    "bm25s": Tool(("bm25s==0.3.17", "PyStemmer==3.1.0")),
     "fastapi": Tool(("fastapi==0.168.4", "uvicorn[standard]==0.58.0"), sees_ours=True),
     "perf_analyzer": Tool((), ("tritonclient==2.51.0",)),
     "rdata": Tool(("rdata==1.0.0",)),

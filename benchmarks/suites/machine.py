@@ -17,7 +17,7 @@ from shortlist_serving.install.runtime import TRITON
 
 INSTRUCTIONS = ("avx2", "avx512f", "avx512_vnni", "avx_vnni", "amx_int8", "asimddp")
 LIBRARIES = ("numba", "numpy", "torch", "transformers")
-RIVALS = ("pecos", "napkinxc", "omikuji", "fasttext", "faiss", "fastapi", "perf_analyzer")
+RIVALS = ("pecos", "napkinxc", "omikuji", "fasttext", "faiss", "bm25s", "fastapi", "perf_analyzer")
 
 
 def main() -> None:

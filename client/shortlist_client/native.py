@@ -25,12 +25,13 @@ from shortlist_core.inputs.vectors import VECTOR
 from shortlist_core.request.batch import RankedBatch, query_feeds
 from shortlist_core.request.columns import ColumnOrder, NamedRow, Names
 from shortlist_core.request.options import Options
-from shortlist_core.request.planner import Coverage, Plan, RequestPlanner
+from shortlist_core.request.planner import Abilities, Coverage, Plan, RequestPlanner
 from shortlist_core.request.ranking import Ranking, Result
 
 _DATATYPES = {"int64": "INT64", "float32": "FP32"}
-_NO_FAMILIARITY = (
-    "the graph on the onnxruntime backend does not tell familiarity; publish with --backend python"
+_REFUSALS = dict.fromkeys(
+    ("min_familiarity", "boost", "max_per", "offset", "include"),
+    "the onnxruntime backend runs only the graph; publish with --backend python",
 )
 
 
@@ -53,9 +54,7 @@ class NativeModel(PythonModel):
         except (ValueError, TypeError) as error:
             raise ForeignModelError from error
         coverage = Coverage(np.array(facts.true_scores), facts.longest_list)
-        self._planner = RequestPlanner(
-            catalog, coverage, facts.epsilon, searches=True, no_familiarity=_NO_FAMILIARITY
-        )
+        self._planner = RequestPlanner(catalog, coverage, Abilities(facts.epsilon, refusals=_REFUSALS))
         if self.input.kind is not VECTOR:
             raise ServerError(
                 f"'{config.name}' runs on the {self.backend} backend, which cannot preprocess "

@@ -5,6 +5,10 @@ MAX_FILTER_LABELS = 100_000
 MAX_WHERE_ATTRIBUTES, MAX_WHERE_VALUES = 32, 10_000
 MAX_WHERE_CHARACTERS = 1_000_000
 """As JSON."""
+MAX_BOOSTS, MAX_BOOST = 16, 1e12
+MAX_PER_ATTRIBUTES, MAX_INCLUDED = 8, 64
+MAX_OPTION_CHARACTERS = 8_000_000
+"""`boost` or `max_per`, as JSON."""
 MAX_TEXT_CHARACTERS = 1_000_000
 MAX_VECTOR_VALUE = 1e9
 """In magnitude. Far above any real feature, and low enough that sums of squares stay finite in fp32."""

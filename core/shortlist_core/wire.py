@@ -26,6 +26,8 @@ UNKNOWN_ITEMS = "UNKNOWN_ITEMS"
 FAMILIARITY = "FAMILIARITY"
 ESCALATED = "ESCALATED"
 """Each only from a model that tells it."""
+DETAILS = "DETAILS"
+"""Only with `include`: each row's list as JSON."""
 ROW_ERRORS = "row_errors"
 """The request parameter that asks for `ERRORS` instead of a failed request."""
 LIST_LABELS = "list_labels"
@@ -113,7 +115,7 @@ def json_rows(batch: RankedBatch, labels: Sequence[str]) -> list[Any]:
             length = ids.index(PADDING_ID)
             del ids[length:], scores[length:]
         told = familiarity if familiarity == familiarity else None, escalated
-        notes = row in batch.truncated, batch.unknown_items.get(row, 0), *told
+        notes = row in batch.truncated, batch.unknown_items.get(row, 0), *told, batch.details.get(row)
         rows.append(([labels[label] for label in ids], scores, ids, exact, *notes))
     for row, error in batch.errors.items():
         rows[row] = str(error)
@@ -122,7 +124,7 @@ def json_rows(batch: RankedBatch, labels: Sequence[str]) -> list[Any]:
 
 def results_from_json(text: str, version: int) -> list[Result]:
     return [
-        InputError(row) if isinstance(row, str) else Ranking(*row[:4], None, row[4], version, *row[5:8])  # type: ignore[call-arg]
+        InputError(row) if isinstance(row, str) else Ranking(*row[:4], None, row[4], version, *row[5:9])  # type: ignore[call-arg]
         for row in json.loads(text)
     ]
 

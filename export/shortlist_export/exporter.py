@@ -65,6 +65,7 @@ def write_update(old: ModelFiles, model: TrainedHead, folder: Path, threads: int
     for name in before.files.keys() - {
         TRUE_SCORES,
         schema.CATALOG,
+        schema.OLD_LABEL_TEXTS,
         schema.LABEL_IDS,
         schema.HOLDOUT,
         schema.CALIBRATION,
@@ -163,7 +164,10 @@ class _Export:
         self._compared: tuple[Figures, Figures] = {}, {}
         if not (held := model.holdout) or model.record.no_holdout:
             return record
-        labels, searches = held.truth.named(model.catalog.names), model.head.searches
+        labels, searches = (
+            held.truth.named(model.catalog.names),
+            model.head.searches and not model.second_stage,
+        )
         found = evaluate_rows(ranker, held.inputs, labels, searches=searches).summary()
         self._compared = (trained := held.learned or self.reference), found
         if int8:

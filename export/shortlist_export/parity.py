@@ -92,7 +92,7 @@ class ParityCheck:
             if engine == "gpu":
                 ranker._engine = GpuEngine(files, GPU_GRAPH, Hardware(threads or usable_cpus()))
             coarse = engine == "compiled" and precision == "int8" and files.manifest.head.oversampling
-            for name, gap in self._gaps(ranker, engine)._asdict().items():
+            for name, gap in self._gaps(ranker._without_second_stage(), engine)._asdict().items():
                 if not gap <= (allowed := getattr(COARSE if coarse else TOLERANCES[precision], name)):
                     raise ParityError(
                         f"the {precision} export ({engine} engine) disagrees with the trained model: "

@@ -148,6 +148,7 @@ def _describe_model(folder: Path, as_json: bool) -> None:
             "@".join(filter(None, (tower.name, tower.revision))) for _, tower in manifest.towers
         ),
         "head": _described(manifest.head),
+        "second stage": manifest.second_stage.source if manifest.second_stage else "none",
         "loss": training.loss + ("" if training.no_holdout else settings),
         "trained on": "{rows:,} rows, seed {seed}".format(**vars(training)),
         "familiarity": _familiarity(manifest.tells_familiarity),

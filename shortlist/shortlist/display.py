@@ -28,7 +28,10 @@ HEADINGS = {
     "f1": "F1",
     "micro_f1": "micro-F1",
     "ece": "ECE",
+    "recall10_with_examples": "with ex.",
+    "recall10_without_examples": "without",
 }
+_BY_EXAMPLES = ("recall10_with_examples", "recall10_without_examples")
 _BRIEF = {
     "one": "top1 top3 top5 top7 ndcg5 ece",
     "several": "precision1 precision3 precision5 recall5 micro_f1 ece",
@@ -81,9 +84,15 @@ def target_of(figures: Mapping[str, Any]) -> str:
     return "several" if "micro_f1" in figures else "one"
 
 
-def metrics_table(title: str, rows: Mapping[str, Mapping[str, float]], histories: bool = False) -> Table:
-    keys = _BRIEF["next" if histories else target_of(next(iter(rows.values())))].split()
-    cells = ([name, *(figure(key, metrics[key]) for key in keys)] for name, metrics in rows.items())
+def metrics_table(title: str, rows: Mapping[str, Mapping[str, float]], in_tens: bool = False) -> Table:
+    """Searches and recommendations are judged `in_tens`."""
+    keys = _BRIEF["next" if in_tens else target_of(next(iter(rows.values())))].split()
+    keys = [key for key in (*keys, *_BY_EXAMPLES) if any(key in metrics for metrics in rows.values())]
+    keys = [key for key in keys if key not in ("top5", "mrr") or len(keys) <= 6]
+    cells = (
+        [name, *(figure(key, metrics[key]) if key in metrics else "" for key in keys)]
+        for name, metrics in rows.items()
+    )
     return plain_table(title, ["", *(HEADINGS[key] for key in keys)], cells)
 
 
@@ -112,6 +121,10 @@ def remarks(summary: Mapping[str, Any]) -> list[str]:
             f"The first five hold {summary['head_recall5']:.1%} of the true labels among the commonest, "
             f"which make half of the training labels, and {summary['tail_recall5']:.1%} of the rarer ones."
         )
+    if "recall10_without_examples" in summary:
+        said.append(
+            "The last columns are recall@10 of the true labels with training examples, and without any."
+        )
     if summary.get("unknown_items"):
         said.append(f"{summary['unknown_items']:,} item(s) of the histories are unknown, and were skipped.")
     return said
@@ -120,7 +133,12 @@ def remarks(summary: Mapping[str, Any]) -> list[str]:
 def print_summary(summary: Mapping[str, Any]) -> None:
     title = f"On {summary['rows']:,} rows of {summary['labels']:,} labels"
     results.print(plain_table(title, summary_headings(summary), summary_rows(summary)))
-    for remark in remarks(summary):
+    if baselines := summary.get("baselines"):
+        own = {key: value for key, value in summary.items() if key != "ece"}
+        results.print(metrics_table("Beside simple methods", {"this model": own, **baselines}, in_tens=True))
+    for remark in remarks(
+        summary if baselines else {k: v for k, v in summary.items() if k not in _BY_EXAMPLES}
+    ):
         print(remark)
     if "nodes_opened" in summary:
         print(f"The search opened {summary['nodes_opened']:,.1f} nodes a row.")
@@ -218,7 +236,9 @@ def training_table(manifest: Manifest) -> Table:
         rows[f"{title}, as exported ({export.precision})"] = export.validation
     where = "training rows, by leave-one-out" if training.no_holdout else "validation rows"
     return metrics_table(
-        f"On {headline_figures(manifest)['rows']:,} {where}", rows, manifest.input == "history"
+        f"On {headline_figures(manifest)['rows']:,} {where}",
+        rows,
+        manifest.input == "history" or ("BM25" in rows and not manifest.head.multilabel),
     )
 
 

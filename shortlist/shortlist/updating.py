@@ -19,13 +19,14 @@ from shortlist_core.data.examples import Examples, no_examples, read_examples
 from shortlist_core.data.labels import warn_of_near_misses
 from shortlist_core.errors import DataError, InputError
 from shortlist_core.format.atomic import link_or_copy
+from shortlist_core.format.compiled import save_arrays
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.manifest import Manifest, staged_model
-from shortlist_core.format.schema import CALIBRATION, CATALOG, HOLDOUT, LABEL_TEXTS, LABELS, TRAINING_FOLDER
+from shortlist_core.format.schema import CALIBRATION, CATALOG, HOLDOUT, OLD_LABEL_TEXTS, TRAINING_FOLDER
 from shortlist_core.inputs import KINDS
 from shortlist_core.limits import MAX_LABEL_CHARACTERS
+from shortlist_core.request.checks import whole_number
 from shortlist_core.request.columns import ColumnOrder, NamedRow
-from shortlist_core.request.options import whole_number
 from shortlist_core.system.extras import needs_extra
 from shortlist_core.system.progress import silenced, warn
 from shortlist_core.values.numbers import label_name
@@ -268,10 +269,17 @@ def _newly_described(old: Catalog, renamed: Catalog, new: Catalog, examples: Exa
 
 
 def _write_catalog(files: ModelFiles, catalog: Catalog, folder: Path) -> None:
+    from shortlist_core.rerank.sources import words_for
+
     files.verify(names := files.manifest.files if _is_trainable(files) else files.manifest.runtime_files)
-    for name in set(names) - {LABELS, CATALOG, LABEL_TEXTS, HOLDOUT, CALIBRATION}:
-        link_or_copy(files.folder / name, folder / name)
     catalog.save(folder)
+    if (manifest := files.manifest).second_stage and (
+        words := words_for(manifest.input, manifest.preprocessing.fields, catalog)
+    ):
+        save_arrays(words.arrays, folder)  # they hold the names and the categories too
+    for name in set(names) - {CATALOG, OLD_LABEL_TEXTS, HOLDOUT, CALIBRATION}:
+        if not (folder / name).exists():
+            link_or_copy(files.folder / name, folder / name)
     files.manifest.write(folder)
 
 

@@ -21,6 +21,7 @@ from shortlist_trainer.heads.fitting import seed_stage
 from shortlist_trainer.heads.losses import Targets
 from shortlist_trainer.model import TrainedModel
 from shortlist_trainer.plan import Plan
+from shortlist_trainer.reranking import Stacked, with_second_stage
 from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.run import Run, for_the_leader
 from shortlist_trainer.tklr import ridge
@@ -126,7 +127,8 @@ def _solved(given: Examples, taxonomy: Taxonomy | None, plan: Plan, run: Run) ->
 
     grown, grow = Grown.unchanged(solved.head), head_kind(plan.head).grow
     if grow:
-        more, valid = ridge.blends(solved.head, train)
+        fragments = ridge.fragments_of(examples.inputs, np.random.default_rng(options.seed))
+        more, valid = ridge.blends(solved.head, train, encoder.embed(list(map(encoder.prepare, fragments))))
         with_ce = replace(plan, options=replace(options, loss="ce"))
         grown = grow(solved.head, Growing(more, valid, Targets.plain(more.labels), with_ce, taxonomy, 0))
     order = np.random.default_rng(options.seed).permutation(len(examples))
@@ -139,4 +141,13 @@ def _solved(given: Examples, taxonomy: Taxonomy | None, plan: Plan, run: Run) ->
     model = TrainedModel.of(
         encoder, grown, split, ridge.record(solved, train, len(given), options), plan, known, [train]
     )
-    return replace(model, true_scores=solved.true_scores[: None if grown.head is solved.head else 0])
+    ids, judged = model.catalog.ids_of(examples.catalog.names), examples.take(solved.judged.tolist())
+    left_out, head = (
+        Labelled(solved.left_out[:, grown.order], judged.targets.renumbered(ids)),
+        ridge.GivenLogits(len(ids)),
+    )
+    model = with_second_stage(model, head, left_out, judged.inputs)
+    if grown.head is not solved.head:  # leave-one-out has not judged its search
+        return model
+    scores = Stacked.of(model)._replace(head=head).true_scores(left_out, judged.inputs)
+    return model.with_stage(model.second_stage, true_scores=scores)

@@ -50,6 +50,11 @@ MIN_LABELS_FOR_LINEAR_ROUTERS = 25_000
 """A search's time is the bytes that it reads. Twice the clusters without a hidden layer read 40% fewer."""
 HUGE_TREE_LABELS = 128_000
 
+MIN_RERANKING_GAIN = 0.01
+"""The share of the log loss that a second stage must save on validation."""
+MIN_TEXT_HITS = 0.5
+"""Words are matched in any case if BM25 alone lists so many of the true labels among its first ten."""
+
 PAPER = {
     "text": TrainConfig("google-bert/bert-base-uncased", m=8, epochs=20, batch_size=10, learning_rate=2e-5),
     "image": TrainConfig(
@@ -91,6 +96,8 @@ class Shape:
     """The longest of the images' shorter sides."""
     described_labels: int = 0
     """Those with a text in the catalog, or with no row."""
+    label_texts: bool = False
+    """Whether a catalog describes the labels."""
     names_are_words: bool = False
     texts_mislead: bool = False
     """Whether most rows that have a label's text lack that label, as no package depends on itself."""
@@ -182,7 +189,7 @@ def plan(shape: Shape, options: TrainConfig) -> Plan:
     may_drop = len(towers) > 1 and not (options.encoder or options.cascade)
     if may_drop:
         of_encoder = of_encoder._replace(reason=f"{of_encoder.reason}. Validation may drop either tower")
-    choices = of_encoder, *of_towers, of_solver, of_loss, of_label_rows, of_split, of_head
+    choices = of_encoder, *of_towers, of_solver, of_loss, of_label_rows, of_split, of_head, _source(shape)
     sizes = _sizes(towers[-1], solver, options)
     listed = tuple(choice for choice in (*choices, sizes) if choice)
     return Plan(
@@ -281,7 +288,9 @@ def _default_encoder(shape: Shape, options: TrainConfig) -> tuple[str, str]:
     if shape.kind not in ("text", "record"):
         name = {"image": IMAGE_ENCODER, "history": "history"}.get(shape.kind, "none")
         return name, f"the inputs are of the kind {shape.kind}"
-    if shape.kind == "record":
+    # N-grams know only the words of the rows, and a catalog has many more.
+    describes = shape.label_texts and "text" in shape.field_types and not shape.texts_mislead
+    if shape.kind == "record" and not describes:
         return (
             (TEXT_ENCODER, "a pretrained one is needed") if pretrained else ("ngram", "it reads every field")
         )
@@ -470,6 +479,12 @@ def _head(shape: Shape, options: TrainConfig) -> tuple[str, TreePlan, Choice]:
         value += " with linear routers" * linear
         reason += f". Validation chooses ε{' and whether to rescore' * (options.rescore is None)}"
     return head, TreePlan(required, linear, shape.labels > HUGE_TREE_LABELS), Choice("head", value, reason)
+
+
+def _source(shape: Shape) -> Choice | None:
+    if shape.label_texts:
+        return Choice("second stage", "words", "the labels have texts; validation may drop it")
+    return None
 
 
 def _sizes(last: TowerPlan, solver: str, options: TrainConfig) -> Choice | None:

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import pandas as pd
 import typer
 
@@ -18,7 +17,6 @@ from shortlist_core.format.files import ModelFiles
 SECTION_COLUMNS = (
     "text name team homepage_domain architecture multi_arch installed_kb download_bytes n_depends"
 )
-LOG_QUERIES = 4_000
 
 
 def tested(folder: Path, test: Path) -> dict[str, Any]:
@@ -53,36 +51,6 @@ def records(data: Path) -> None:
     publish_table("records", rows)
 
 
-def click_logs(data: Path) -> None:
-    """Queries get Zipf's counts of clicks on their label, and a third of them one click on another."""
-    generator = np.random.default_rng(0)
-    right = pd.read_parquet(split_file(data, "banking77", "train")).sample(LOG_QUERIES, random_state=0)
-    wrong = right.sample(frac=1 / 3, random_state=0)
-    log = pd.concat(
-        [
-            right.assign(clicks=1 + generator.zipf(2, len(right)).clip(max=50)),
-            wrong.assign(label=generator.permutation(wrong["label"]), clicks=1),
-        ],
-        ignore_index=True,
-    )
-    forms = {
-        "With `--weight-column`": (log, "--weight-column", "clicks"),
-        "Each click a row": (log.loc[log.index.repeat(log["clicks"])].sample(frac=1, random_state=0),),
-        "Clicks ignored": (log,),
-    }
-    rows = []
-    for title, (frame, *flags) in forms.items():
-        folder, _ = trained_on(frame, "log", "--encoder", "ngram", *flags)
-        figures = tested(folder, split_file(data, "banking77", "test"))
-        low, high = map(percent, figures["intervals"]["top1"])
-        accuracy = {
-            "Top-1 %": f"{percent(figures['top1'])} ({low}–{high})",
-            "Top-5 %": percent(figures["top5"]),
-        }
-        rows.append({"The log": title, "Rows": f"{len(frame):,}", **accuracy})
-    publish_table("click-logs", rows)
-
-
 def growth(data: Path) -> None:
     events = pd.read_parquet(split_file(data, "amazon_beauty", "train"))
     tagged = pd.read_parquet(split_file(data, "debian_depends", "train"))
@@ -102,7 +70,7 @@ def growth(data: Path) -> None:
     publish_table("growth", rows)
 
 
-TABLES = {table.__name__: table for table in (records, click_logs, growth, label_sets)}
+TABLES = {table.__name__: table for table in (records, growth, label_sets)}
 
 
 def main(data: Path, tables: Annotated[list[str] | None, typer.Argument()] = None) -> None:

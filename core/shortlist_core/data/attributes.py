@@ -8,7 +8,7 @@ from shortlist_core.data.catalog import Attribute, quoted, some_of
 from shortlist_core.data.field_types import MIN_NUMBER_SHARE, SAMPLE_VALUES, inferred_type
 from shortlist_core.data.table import read_cells
 from shortlist_core.errors import InputError
-from shortlist_core.inputs.records import as_category, as_members
+from shortlist_core.inputs.records import as_category, as_members, written_members
 from shortlist_core.system.progress import warn
 from shortlist_core.values.lists import list_separator
 from shortlist_core.values.numbers import NO_NUMBER, UnclearNumberError, as_amount, as_number
@@ -50,6 +50,17 @@ def read_attribute(kind: str, cells: list[Any], spelling: str, place: Place) -> 
     else:
         read = as_category
     return Attribute(kind, read_present(cells, read, place)), spelling
+
+
+def written_values(kind: str, cells: list[Any], separator: str) -> dict[str, str]:
+    """How each category or member is first written, where that is not how it is kept."""
+    cells = [cell for cell in cells if cell is not None and kind in ("category", "list")]
+    values = (
+        value for cell in cells for value in (written_members(cell, separator) if kind == "list" else [cell])
+    )
+    texts = dict.fromkeys(value.strip() for value in values if isinstance(value, str))
+    firsts = {as_category(text): text for text in reversed(texts)}
+    return {value: text for value, text in firsts.items() if value != text}
 
 
 def read_present(cells: list[Any], read: Callable[[Any], Any], place: Place) -> list[Any]:

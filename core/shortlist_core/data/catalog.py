@@ -10,7 +10,14 @@ import numpy as np
 
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.manifest import write_json
-from shortlist_core.format.schema import CATALOG, LABEL_TEXTS, LABELS, CatalogColumns, StoredCatalog
+from shortlist_core.format.schema import (
+    CATALOG,
+    LABEL_TEXTS,
+    LABELS,
+    OLD_LABEL_TEXTS,
+    CatalogColumns,
+    StoredCatalog,
+)
 
 NAMES_SHOWN = 5
 
@@ -43,6 +50,8 @@ class Catalog:
     """The former names of labels that were merged into others."""
     columns: CatalogColumns | None = None
     """The columns of the last file that listed the labels."""
+    written: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """For each attribute, how its file wrote the values. Those are kept in lower case, to compare."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -101,6 +110,9 @@ class Catalog:
             attributes=attributes,
             former={old: new for old, new in self.former.items() if old in self.slots or old not in ids},
             columns=listed.columns or self.columns,
+            written={
+                name: {**self.written.get(name, {}), **listed.written.get(name, {})} for name in attributes
+            },
         )
 
     def in_present_names(self, listed: "Catalog") -> "Catalog":
@@ -175,27 +187,49 @@ class Catalog:
             frozenset(parsed.merged or ()),
             CatalogColumns(**parsed.columns) if parsed.columns else None,
         )
-        return cls(tuple(names), {}, attributes, frozenset(parsed.retired), parsed.former, merged, columns)
+        return cls(
+            tuple(names),
+            {},
+            attributes,
+            frozenset(parsed.retired),
+            parsed.former,
+            merged,
+            columns,
+            parsed.written or {},
+        )
 
     def save(self, folder: Path) -> None:
-        """The texts go only where there is a folder for them."""
         write_json(folder / LABELS, self.names)
         if (stored := self.stored()) or self.columns:
             columns = self.columns._asdict() if self.columns else None
-            whole = StoredCatalog({}, [], {}, sorted(self.merged), columns)._asdict() | (stored or {})
+            written = {name: self._written_now(name) for name in self.attributes if self.written.get(name)}
+            whole = StoredCatalog({}, [], {}, sorted(self.merged), columns, written)._asdict() | (
+                stored or {}
+            )
             write_json(folder / CATALOG, whole, indent=None)
-        if self.texts and (folder / LABEL_TEXTS).parent.is_dir():
+        if self.texts:
             write_json(folder / LABEL_TEXTS, self.texts)
+
+    def _written_now(self, name: str) -> dict[str, str]:
+        """Without the values that no label has any more."""
+        cells = (cell if isinstance(cell, list) else [cell] for cell in self.attributes[name].values)
+        held = {value for cell in cells for value in cell}
+        return {value: written for value, written in self.written[name].items() if value in held}
 
     @classmethod
     def load(cls, files: ModelFiles, texts: bool = False) -> Self:
         catalog = cls.from_stored(files.json(LABELS), files.json(CATALOG))
-        has_texts = texts and (files.folder / LABEL_TEXTS).parent.is_dir()
-        return replace(catalog, texts=files.json(LABEL_TEXTS) or {}) if has_texts else catalog
+        return replace(catalog, texts=stored_texts(files)) if texts else catalog
 
     @cached_property
     def _padded_names(self) -> np.ndarray:
         return np.array([*self.names, ""], object)
+
+
+def stored_texts(files: ModelFiles) -> dict[str, str]:
+    """A published copy of a model of format 1 or 2 has none."""
+    is_whole = (files.folder / OLD_LABEL_TEXTS).parent.is_dir()
+    return files.json(LABEL_TEXTS) or (is_whole and files.json(OLD_LABEL_TEXTS)) or {}
 
 
 class Changes(NamedTuple):

@@ -8,7 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from shortlist_core.data.attributes import attribute_type, flattened, read_attribute, read_present
+from shortlist_core.data.attributes import (
+    attribute_type,
+    flattened,
+    read_attribute,
+    read_present,
+    written_values,
+)
 from shortlist_core.data.catalog import Attribute, Catalog, quoted, some_of
 from shortlist_core.data.field_types import SAMPLE_VALUES
 from shortlist_core.data.labels import cell_labels, check_labels, warn_of_total
@@ -99,7 +105,12 @@ def read_catalog(
 
     attributes, spellings = _attributes(listing, cells, kinds, described, known)
     columns = CatalogColumns(names, remembered, before.spellings | spellings)
-    return Catalog(tuple(listing.rows), texts, attributes, columns=columns)
+    written = {
+        name: written_values(attributes[name].type, cells[column], spellings.get(name, ""))
+        for column in cells
+        for name in [_attribute_name(column, known)]
+    }
+    return Catalog(tuple(listing.rows), texts, attributes, columns=columns, written=written)
 
 
 def _rows(source: Any, wanted: list[str], encoding: str | None) -> tuple[Table, list[tuple[int, Row]]]:

@@ -14,6 +14,7 @@ from shortlist_core.limits import MAX_FIELDS
 from shortlist_core.system.progress import warn
 
 LABEL, LABELS = "label", "labels"
+_GRADES = ("grades", "grade")
 _LATER_NAMES = ("record", "history")
 """A table with a `text` column may have these for other ends."""
 
@@ -29,6 +30,9 @@ class Columns:
     weight: str | None = None
     optional_weight: bool = False
     """Whether a table may lack that column, as validation rows may."""
+    grade: str | None = None
+    """How relevant each label was judged to be. For a model to be judged, `grades` or `grade` is found."""
+    judged: bool = False
     user: str | None = None
     """With it, the rows are events, and the inputs each user's earlier labels."""
     separator: str | None = None
@@ -46,7 +50,7 @@ class Columns:
     """What a model's training data had, which stands in for what is not given."""
 
     def __post_init__(self) -> None:
-        for role in ("label", "group", "time", "weight", "user"):
+        for role in ("label", "group", "time", "weight", "user", "grade"):
             if not isinstance(name := getattr(self, role), str | None):
                 raise InputError(f"{role}_column is the name of one column, not {name!r:.80}")
         if not isinstance(self.input, str | None):
@@ -85,7 +89,7 @@ class Columns:
         model = self.model or Description("")
         trained = [model.input_column, model.label_column, model.user_column, *model.fields]
         trained += [model.time_column, model.weight_column]
-        others = [self.group, self.time, self.weight, self.user]
+        others = [self.group, self.time, self.weight, self.user, self.grade]
         return [*self.inputs, *self._labels, *filter(None, others + trained)]
 
     @property
@@ -99,7 +103,15 @@ class Columns:
         if (model := self.model) is None:
             return self
         weight = self.weight or (model.weight_column if _has(table, model.weight_column) else None)
-        columns = replace(self, weight=weight, spellings=model.spellings or {})
+        found = (
+            name
+            for name in _GRADES
+            if self.judged
+            and _has(table, name)
+            and name not in map(name_key, filter(None, [*model.fields, model.label_column, self.label]))
+        )
+        grade = self.grade or next(found, None)
+        columns = replace(self, weight=weight, grade=grade, spellings=model.spellings or {})
         if model.user_column and not self.input and (self.user or not _has(table, model.input)):
             return replace(columns, user=self.user or model.user_column, time=self.time or model.time_column)
         multilabel = self.multilabel or model.multilabel

@@ -66,6 +66,12 @@ class Examples:
         """Those that a row has as its label. The catalog also has the items that are only in histories."""
         return [self.catalog.names[label] for label in np.unique(self.targets.ids).tolist()]
 
+    @property
+    def labels_with_rows(self) -> np.ndarray:
+        """[ids]: whether a row has the label, other than the row of its own text."""
+        ids = self.targets.ids[: len(self.targets.ids) - self.described]
+        return np.bincount(ids, minlength=len(self.catalog)) > 0
+
     @cached_property
     def keys(self) -> np.ndarray:
         """A hash of each input [rows]. Inputs that a model could hardly tell apart have the same one."""
@@ -179,7 +185,7 @@ def read_examples(
 
 def examples_to_judge(data: Any, labels: Any, columns: Columns, encoding: str | None) -> Examples:
     """`read_examples`, but of a log of events only each user's last."""
-    examples = read_examples(data, labels, columns, encoding)
+    examples = read_examples(data, labels, replace(columns, judged=True), encoding)
     if columns.time and not examples.columns.user:
         raise InputError("--time-column orders the events of a user; give --user-column too")
     return examples.take(last_events(examples).tolist()) if examples.columns.user else examples
@@ -269,6 +275,8 @@ def _examples(table: Table, columns: Columns) -> Examples:
         raise DataError(f"{table.name}: a history has one next item, so its labels cannot be lists")
     if found.user:
         return _of_events(examples)
+    if rows.grades:
+        return _with_grades(examples, rows.grades)
     return _with_joined_pairs(examples) if columns.multilabel and not are_lists else examples
 
 
@@ -315,6 +323,20 @@ def _with_joined_pairs(pairs: Examples) -> Examples:
     joined = pairs.take(list(sets))
     targets = LabelSets.of(list(map(sorted, sets.values())), pairs.catalog.ids)
     return replace(joined, targets=replace(targets, weights=joined.targets.weights))
+
+
+def _with_grades(rows: Examples, grades: list[dict[str, float]]) -> Examples:
+    """One row for each input, with the labels that were judged above 0. Of two judgments, the higher counts."""
+    judged: dict[int, dict[str, float]] = defaultdict(dict)
+    for original, row_grades in zip(rows.originals.tolist(), grades, strict=True):
+        for label, grade in row_grades.items():
+            if grade > judged[original].get(label, 0):
+                judged[original][label] = grade
+    if not any(judged.values()):
+        raise DataError(f"{rows.source} has no label with a grade above 0")
+    joined, flat = rows.take(list(judged)), [grade for row in judged.values() for grade in row.values()]
+    targets = LabelSets.of(list(map(list, judged.values())), rows.catalog.ids)
+    return replace(joined, targets=replace(targets, weights=joined.targets.weights, grades=np.array(flat)))
 
 
 def no_examples(kind: str) -> Examples:

@@ -20,6 +20,8 @@ class LabelSets:
     weights: np.ndarray
     multilabel: bool = False
     """Whether any number of labels may apply to an input. Otherwise each row has one."""
+    grades: np.ndarray | None = None
+    """For NDCG: how relevant each of `ids` was judged to be."""
 
     @classmethod
     def one_each(cls, ids: np.ndarray) -> Self:
@@ -52,14 +54,19 @@ class LabelSets:
     def take(self, rows: Any) -> Self:
         rows = np.asarray(rows, int)
         offsets = np.concatenate([[0], self.sizes[rows].cumsum()])
-        return type(self)(offsets, self.ids[self.places(rows)], self.weights[rows], self.multilabel)
+        return replace(self._entries(self.places(rows)), offsets=offsets, weights=self.weights[rows])
+
+    def _entries(self, places: np.ndarray) -> Self:
+        return replace(
+            self, ids=self.ids[places], grades=None if self.grades is None else self.grades[places]
+        )
 
     def renumbered(self, new_ids: np.ndarray) -> Self:
         return replace(self, ids=new_ids[self.ids])
 
     def only(self, kept: np.ndarray) -> Self:
         """With the ids that this mask keeps. No row goes."""
-        return replace(self, offsets=np.concatenate([[0], kept.cumsum()])[self.offsets], ids=self.ids[kept])
+        return replace(self._entries(kept), offsets=np.concatenate([[0], kept.cumsum()])[self.offsets])
 
     def distinct(self) -> Self:
         """With each label once in its row, after two have become one."""

@@ -62,6 +62,12 @@ def _array_labels(path: Path) -> list[Any]:
 
 
 def cell_labels(cell: Any, separator: str | None, are_sets: bool) -> str | list[str] | None:
+    """`written_labels`, with a list's labels sorted and each once."""
+    labels = written_labels(cell, separator, are_sets)
+    return sorted(set(labels)) if isinstance(labels, list) else labels
+
+
+def written_labels(cell: Any, separator: str | None, are_sets: bool) -> str | list[str] | None:
     """A cell's one label, or its list of them; None if it says nothing.
 
     Where the labels `are_sets`, a list may be written as text, and a blank text has no label.
@@ -78,8 +84,7 @@ def cell_labels(cell: Any, separator: str | None, are_sets: bool) -> str | list[
         return _label_text(cell)
     if len(cell) > MAX_ROW_LABELS:
         raise InputError(f"the row has {len(cell):,} labels; the limit is {MAX_ROW_LABELS:,}")
-    labels = [_label_text(label) for label in cell if not is_missing(label)]
-    return sorted(set(labels))
+    return [_label_text(label) for label in cell if not is_missing(label)]
 
 
 def _label_text(label: object) -> str:

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shortlist_core.data.columns import LABELS, Columns, input_cell
-from shortlist_core.data.labels import cell_labels, warn_of_look_alikes, warn_of_total
+from shortlist_core.data.labels import cell_labels, warn_of_look_alikes, warn_of_total, written_labels
 from shortlist_core.data.readers.tables import find_column
 from shortlist_core.data.table import Places, Table, column_kind, is_missing, name_key, read_cells
 from shortlist_core.errors import DataError, InputError
 from shortlist_core.inputs.base import InputKind
 from shortlist_core.inputs.histories import HISTORY
 from shortlist_core.inputs.records import RECORD
-from shortlist_core.limits import MAX_WEIGHT
+from shortlist_core.limits import MAX_ROW_LABELS, MAX_WEIGHT
 from shortlist_core.system.progress import note, warn
+from shortlist_core.values.lists import written_list
 from shortlist_core.values.numbers import as_number, decimal_marks
 from shortlist_core.values.times import read_times
 
@@ -33,10 +34,13 @@ class LabelledRows(NamedTuple):
     """Or the users of events. It is empty without its column."""
     times: np.ndarray | None
     positions: list[int]
+    grades: list[dict[str, float]]
+    """Of each row's labels. It is empty without its column."""
 
 
 def read_rows(table: Table, columns: Columns) -> LabelledRows:
     asked = {"group": columns.group, "time": columns.time, "weight": columns.weight, "user": columns.user}
+    asked |= {"grade": columns.grade}
     roles = {role: find_column(table, [name], f"--{role}-column") for role, name in asked.items() if name}
     source, label_name = roles.get("user") or columns.find_input(table), columns.find_label(table)
     sources = [source] if isinstance(source, str) else list(source.values())
@@ -47,7 +51,8 @@ def read_rows(table: Table, columns: Columns) -> LabelledRows:
     kind: InputKind | None = HISTORY if columns.user else None
     read: Any = str
     numbers, positions, inputs, labels, weights = [], [], [], [], []
-    others: dict[str, list[Any]] = {role: [] for role in roles if role != "weight"}
+    others: dict[str, list[Any]] = {role: [] for role in roles if role not in ("weight", "grade")}
+    grades: list[dict[str, Any]] = []
     blanks, weightless = {input_name: Places(), label_name: Places()}, 0
     spellings = {role: known for role, known in columns.spellings.items() if role in roles}
     for position, (number, row) in enumerate(table.rows):
@@ -66,6 +71,10 @@ def read_rows(table: Table, columns: Columns) -> LabelledRows:
                 kind = column_kind(table, source, cell) if isinstance(source, str) else RECORD
                 read = kind.column_reader(table.folder)
             inputs.append(read(cell))
+            if "grade" in roles:
+                grades.append(
+                    _graded(row.get(label_name), row.get(roles["grade"]), columns.separator, are_sets)
+                )
             for role, cells in others.items():
                 if is_missing(other := row.get(roles[role])):
                     raise InputError(f"the {roles[role]} is blank, and the split needs it")
@@ -95,6 +104,7 @@ def read_rows(table: Table, columns: Columns) -> LabelledRows:
         weights = read_cells(weights, partial(_weight, marks=spellings["weight"]), place_of)
     if "time" in roles:
         times, spellings["time"] = read_times(others["time"], place_of, spellings.get("time", ""))
+    marks = decimal_marks([cell for row in grades for cell in row.values()])
     groups = list(map(str, others.get("user") or others.get("group") or ()))
     warn_of_look_alikes(groups, numbers[: len(groups)], table, "user" if columns.user else "group")
     named: Any = (values for values in (inputs, labels, groups) if values and isinstance(values[-1], str))
@@ -119,16 +129,36 @@ def read_rows(table: Table, columns: Columns) -> LabelledRows:
         groups,
         times,
         positions,
+        read_cells(
+            grades,
+            lambda row: {label: _weight(cell, marks, "grade") for label, cell in row.items()},
+            place_of,
+        ),
     )
 
 
-def _weight(cell: Any, marks: str) -> float:
+def _graded(labels: Any, grades: Any, separator: str | None, are_sets: bool) -> dict[str, Any]:
+    """A row's labels, each with the cell of its grade."""
+    listed = written_labels(labels, separator, are_sets)
+    if isinstance(listed, str):
+        return {listed: grades}
+    if isinstance(grades, str):
+        grades = written_list(grades, MAX_ROW_LABELS) or (grades.split(separator) if separator else [grades])
+    grades = (
+        [] if is_missing(grades) or not listed else list(grades) if hasattr(grades, "__len__") else [grades]
+    )
+    if len(grades) != len(listed or ()):
+        raise InputError(f"the row has {len(listed or ()):,} label(s), but {len(grades):,} grade(s)")
+    return dict(zip(listed or (), grades, strict=True))
+
+
+def _weight(cell: Any, marks: str, role: str = "weight") -> float:
     try:
         weight = None if is_missing(cell) else as_number(cell, marks)
     except InputError as error:
-        raise InputError(f"the weight {error}") from None
+        raise InputError(f"the {role} {error}") from None
     if weight is None:
-        raise InputError("the weight is missing; write 0 for a row that is no evidence")
+        raise InputError(f"the {role} is missing; write 0 for a row that is no evidence")
     if not 0 <= weight <= MAX_WEIGHT:
-        raise InputError(f"the weight is {cell!s:.40}; weights run from 0 to {MAX_WEIGHT:g}")
+        raise InputError(f"the {role} is {cell!s:.40}; {role}s run from 0 to {MAX_WEIGHT:g}")
     return weight and max(weight, 1 / MAX_WEIGHT)

@@ -12,7 +12,8 @@ from shortlist_core.evaluation import metrics
 from shortlist_core.evaluation.by_label import label_weights
 from shortlist_core.evaluation.metrics import Interval, Ratio, Z
 from shortlist_core.evaluation.outcomes import DEFAULT_THRESHOLD, Outcomes
-from shortlist_core.request.options import DEFAULT_K, fraction
+from shortlist_core.request.checks import fraction
+from shortlist_core.request.options import DEFAULT_K
 
 LEVEL = 0.025
 """How often the gate fails a model that is as good: the 95% interval's share on one side."""

@@ -90,11 +90,16 @@ def row_scores(ranks: np.ndarray, truth: LabelSets | None = None) -> dict[str, n
     truth = LabelSets.one_each(np.zeros(len(ranks), int)) if truth is None else truth
     undefined = np.where(truth.sizes > 0, 0, np.nan)
     found = {k: np.bincount(truth.owners, ranks <= k, len(truth)) for k in KS}
-    ideal, first = np.cumsum(1 / np.log2(np.arange(DEPTH) + 2.0)), _first(ranks, truth)
+    first, grades = _first(ranks, truth), np.ones(len(ranks)) if truth.grades is None else truth.grades
+    ideal = 1 + np.arange(len(ranks)) - truth.offsets[truth.owners]
+    best_first = grades[np.lexsort((-grades, truth.owners))]
 
     def ndcg(k: int) -> np.ndarray:
-        gains = np.bincount(truth.owners, (ranks <= k) / np.log2(ranks + 1.0), len(truth))
-        return gains / ideal[np.minimum(truth.sizes, k) - 1] + undefined
+        found_gain, most = (
+            np.bincount(truth.owners, values * (places <= k) / np.log2(places + 1.0), len(truth))
+            for values, places in ((grades, ranks), (best_first, ideal))
+        )
+        return found_gain / (most + undefined)
 
     return {
         **{f"top{k}": (first <= k).astype(np.float64) for k in (1, 3, 5, 7)},
@@ -144,6 +149,15 @@ class Ratio(NamedTuple):
     def value(self, weights: np.ndarray) -> float:
         whole = self.wholes @ weights.astype(np.float64)
         return float(self.parts @ weights.astype(np.float64) / whole) if whole else 0.0
+
+
+def by_examples(placings: Placings, has_examples: np.ndarray) -> dict[str, float]:
+    """Recall at 10 of the true labels that had training rows, and of the others, where there are such."""
+    truth = placings.truth
+    groups = {"with": has_examples[truth.ids], "without": ~has_examples[truth.ids]}
+    found, weights = (placings.ranks <= DEPTH).astype(float), truth.weights[truth.owners]
+    shown = groups.items() if groups["without"].any() else ()
+    return {f"recall10_{name}_examples": mean(found[own], weights[own]) for name, own in shown if own.any()}
 
 
 def propensity_gains(placings: Placings, counts: np.ndarray, total: float, k: int = 5) -> Ratio:

@@ -95,8 +95,9 @@ def rank_labelled(
     options: Options,
     place: Place,
     advance: Callable[[int], None],
-    weights: np.ndarray | None = None,
+    judged: LabelSets | None = None,
 ) -> Outcomes:
+    """`judged` has the rows' weights and grades."""
     names = list(
         dict.fromkeys(name for true in labels for name in ([true] if isinstance(true, str) else true))
     )
@@ -120,7 +121,8 @@ def rank_labelled(
                 escalated.append(ranking.escalated)
         advance(len(chunk))
     lengths, exact, truncated, unknown = facts.T
-    placings = truth if weights is None else replace(truth, weights=weights), np.array(ranks, float), scores
+    truth = truth if judged is None else replace(truth, weights=judged.weights, grades=judged.grades)
+    placings = truth, np.array(ranks, float), scores
     told = np.array(opened), int(unknown.sum()), np.array(escalated, float)
     return Outcomes(*placings, names, first, lengths, exact > 0, truncated > 0, *told)
 
@@ -132,7 +134,7 @@ def evaluate_rows(
     place: Place = "row {}".format,
     options: Options | None = None,
     searches: bool | None = None,
-    weights: np.ndarray | None = None,
+    judged: LabelSets | None = None,
 ) -> Outcomes:
     """As a caller of each k finds them. A label that the model does not know counts as a miss."""
     searches = epsilon_matters(target, inputs) if searches is None else searches
@@ -140,7 +142,7 @@ def evaluate_rows(
     with progress_bar("Evaluating", len(labels) * len(lengths)) as advance:
         lists = {
             k: rank_labelled(
-                target, inputs, labels, replace(options or Options(), k=k), place, advance, weights
+                target, inputs, labels, replace(options or Options(), k=k), place, advance, judged
             )
             for k in lengths
         }
@@ -168,6 +170,9 @@ def full_summary(outcomes: Outcomes, known: Sequence[str], model: Description) -
             f"macro_{name}": metrics.mean_interval(values, weights) for name, values in scores.items()
         }
     figures |= {name: ratio.value(truth.weights) for name, ratio in by_frequency(usual, known, model).items()}
+    if model.without_examples:
+        cold = {known[label] for label in model.without_examples} | missing
+        figures |= metrics.by_examples(outcomes, np.array([name not in cold for name in names]))
     if len(usual.escalated) == len(truth):
         figures["escalated"] = metrics.mean(usual.escalated, truth.weights)
     if model.cascade:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from shortlist_core.format.files import ModelFiles
-from shortlist_core.format.schema import COMPILED_FOLDER, GRAPH_WEIGHTS, Span
+from shortlist_core.format.schema import COMPILED_FOLDER, GRAPH_WEIGHTS, RERANK_FOLDER, Span
 
 
 def symmetric_int8(weights: np.ndarray, axis: int, limit: int = 127) -> tuple[np.ndarray, np.ndarray]:
@@ -147,9 +147,21 @@ class Lexicon(NamedTuple):
     steps: np.ndarray  # [2, steps]: the familiarity is the mean of clip((commonness − start) × slope, 0, 1)
 
 
-Arrays = TypeVar("Arrays", Layer, Blocks, SearchTree, NgramBag, Lexicon)
+class WordIndex(NamedTuple):
+    """A posting is a label or a term, above 8 bits of impact: BM25's factor for the term's frequency."""
 
-_STEMS = {Layer: "labels", SearchTree: "tree", NgramBag: "ngrams", Lexicon: "lexicon"}
+    buckets: np.ndarray  # [2^n + 1]: where the entries start whose key has these top n bits
+    entries: np.ndarray  # [entries, 2]: a key's low 32 bits, and a term; the commonest terms first
+    terms: np.ndarray  # [terms + 1, 2]: where its postings start; its length, or 0 for a code
+    postings: np.ndarray  # each term's labels, by falling impact
+    label_starts: np.ndarray  # [labels + 1]
+    label_terms: np.ndarray  # each label's terms, in the order of its text
+
+
+Arrays = TypeVar("Arrays", Layer, Blocks, SearchTree, NgramBag, Lexicon, WordIndex)
+
+_STEMS = {Layer: "labels", SearchTree: "tree", NgramBag: "ngrams", Lexicon: "lexicon", WordIndex: "words"}
+_FOLDERS: dict[type, str] = {WordIndex: RERANK_FOLDER}
 FIRST_CHILD = f"{COMPILED_FOLDER}/tree.first_child.npy"
 GATE = "gate"
 """The stem of the layer that scores a cascade's n-grams."""
@@ -157,7 +169,7 @@ GATE = "gate"
 
 def save_arrays(arrays: Arrays, folder: Path, stem: str | None = None) -> list[str]:
     """Write one .npy file per array that is there, and return their names."""
-    (folder / COMPILED_FOLDER).mkdir(exist_ok=True)
+    (folder / (place := _FOLDERS.get(type(arrays), COMPILED_FOLDER))).mkdir(exist_ok=True)
     stem, names = stem or _STEMS[type(arrays)], []
     for field, part in zip(arrays._fields, arrays, strict=True):
         if field in arrays._field_defaults and not len(part[0]):
@@ -165,7 +177,7 @@ def save_arrays(arrays: Arrays, folder: Path, stem: str | None = None) -> list[s
         if isinstance(part, Layer | Blocks):
             names += save_arrays(part, folder, field)
         elif part is not None:
-            names.append(f"{COMPILED_FOLDER}/{stem}.{field}.npy")
+            names.append(f"{place}/{stem}.{field}.npy")
             np.save(folder / names[-1], np.ascontiguousarray(part))
     return names
 
@@ -182,5 +194,5 @@ def load_arrays(kind: type[Arrays], files: ModelFiles, stem: str | None = None) 
         elif field == "table" and (shared := files.manifest.export.table):
             parts[field] = files.span(GRAPH_WEIGHTS, Span(**shared))
         else:
-            parts[field] = files.array(f"{COMPILED_FOLDER}/{stem}.{field}.npy")
+            parts[field] = files.array(f"{_FOLDERS.get(kind, COMPILED_FOLDER)}/{stem}.{field}.npy")
     return kind(**parts)

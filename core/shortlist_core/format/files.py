@@ -21,6 +21,7 @@ from shortlist_core.errors import ModelError
 from shortlist_core.format.manifest import Manifest, manifest_content
 from shortlist_core.format.schema import (
     CATALOG,
+    HAS_EXAMPLES,
     LABEL_COUNTS,
     LABEL_IDS,
     MANIFEST,
@@ -114,6 +115,11 @@ class ModelFiles:
         """The ids of the head's labels, unless those are their positions."""
         return self.array(LABEL_IDS) if self.manifest.renumbered else None
 
+    def has_examples(self) -> np.ndarray:
+        """[ids]. Formats 1 and 2 do not tell, and there all count as having some."""
+        stored = HAS_EXAMPLES in self.manifest.files
+        return self.array(HAS_EXAMPLES) if stored else np.ones(self.manifest.label_count, bool)
+
     def description(self) -> Description:
         manifest, record = self.manifest, self.manifest.training
         catalog = StoredCatalog(**stored) if (stored := self.json(CATALOG)) else StoredCatalog({}, [], {})
@@ -133,6 +139,7 @@ class ModelFiles:
             record.cascade,
             record.weight_column,
             record.spellings,
+            np.flatnonzero(~self.has_examples()).tolist() or None,
         )
 
     def verify(self, names: Iterable[str]) -> None:

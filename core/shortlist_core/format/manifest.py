@@ -40,6 +40,7 @@ class Manifest:
     """A second tower, whose features follow the first one's."""
     renumbered: bool = schema.ABSENT
     """The head has its own order of the labels, without the retired ones. `LABEL_IDS` gives their ids."""
+    second_stage: schema.SecondStage = schema.ABSENT
 
     @property
     def towers(self) -> list[tuple[schema.Preprocessing, schema.TowerSettings]]:

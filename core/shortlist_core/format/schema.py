@@ -17,6 +17,10 @@ LABEL_IDS = "label_ids.npy"
 LABEL_VECTORS = "label_vectors.npy"
 TRUE_SCORES = "coverage.npy"
 LABEL_COUNTS = "counts.npy"
+LABEL_TEXTS = "texts.json"
+HAS_EXAMPLES = "examples.npy"
+RERANK_FOLDER = "rerank"
+"""The arrays of the second stage's source."""
 TOKENIZER = "tokenizer.json"
 NGRAM_BUCKETS = "ngrams.npy"
 GRAPH, ENCODER_GRAPH, FLAT_GRAPH = "model.onnx", "encoder.onnx", "flat.onnx"
@@ -33,7 +37,8 @@ ENCODER_WEIGHTS = f"{TRAINING_FOLDER}/encoder.safetensors"
 JOINED_WEIGHTS = f"{TRAINING_FOLDER}/joined.safetensors"
 HEAD_WEIGHTS = f"{TRAINING_FOLDER}/head.safetensors"
 FAMILIARITY_WEIGHTS = f"{TRAINING_FOLDER}/familiarity.safetensors"
-LABEL_TEXTS = f"{TRAINING_FOLDER}/texts.json"
+OLD_LABEL_TEXTS = f"{TRAINING_FOLDER}/texts.json"
+"""Where formats 1 and 2 have the labels' texts."""
 TRAINING_KEYS = f"{TRAINING_FOLDER}/keys.npy"
 MEMORY = f"{TRAINING_FOLDER}/memory.npz"
 MEASUREMENTS = f"{TRAINING_FOLDER}/measurements.json"
@@ -109,6 +114,8 @@ class Preprocessing:
     """Each a `Field`."""
     # items
     max_items: int = ABSENT
+    repeats: bool = ABSENT
+    """Whether a history's own items are ranked by default."""
     # tokens
     max_tokens: int = ABSENT
     pad_id: int = ABSENT
@@ -208,6 +215,18 @@ class Gate(NamedTuple):
     boost: float
     """Alone, their values are multiplied by this, to undo their weight beside the second tower."""
 
+
+@dataclass(frozen=True)
+class SecondStage:
+    source: str
+    weights: dict[str, float]
+    """By the name of each feature."""
+    without_examples: dict[str, float] | None = None
+    """Weights for the source's features alone. A label without examples scores at least what they give."""
+
+
+FIRST_STAGE = "first stage"
+"""In a title of `TrainingRecord.validation`."""
 
 Figures = dict[str, float]
 """With the keys of `evaluate --json`."""
@@ -336,6 +355,8 @@ class Description:
     cascade: list[Figures] | None = None
     weight_column: str | None = None
     spellings: dict[str, str] | None = None
+    without_examples: list[int] | None = None
+    """The ids of the labels that no training row has."""
 
 
 class CatalogColumns(NamedTuple):
@@ -358,6 +379,8 @@ class StoredCatalog(NamedTuple):
     """The former names of labels that were merged into others."""
     columns: dict[str, Any] | None = None
     """The `CatalogColumns`."""
+    written: dict[str, dict[str, str]] | None = None
+    """For each attribute, how the file wrote the values that are stored in another letter case."""
 
 
 class HoldoutArrays(NamedTuple):

@@ -53,7 +53,7 @@ class NgramPreprocessor(Preprocessor):
 
     def ngram_ids(self, text: str, salt: int = 0) -> np.ndarray:
         settings = self.settings
-        characters = _code_points(_read(text, settings))
+        characters = code_points(_read(text, settings))
         return _ngram_ids(
             characters, settings.longest, settings.words, settings.spelled or 0, salt, self._ids
         )
@@ -108,12 +108,12 @@ def _damped(ids: np.ndarray) -> np.ndarray:
     return kept[:length]
 
 
-def _code_points(text: str) -> np.ndarray:
+def code_points(text: str) -> np.ndarray:
     return np.frombuffer(codecs.utf_32_le_encode(text, "replace")[0], np.uint32)
 
 
 @compiled
-def _mixed(state: np.uint64, value: np.uint64) -> np.uint64:
+def mixed(state: np.uint64, value: np.uint64) -> np.uint64:
     return (state ^ (state >> np.uint64(32)) ^ value) * np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -132,17 +132,17 @@ def _ngram_ids(
     for start in range(len(lead)):
         state = np.uint64(salt)
         for end in range(start, min(start + longest, len(lead))):
-            states[count] = state = _mixed(state, lead[end])
+            states[count] = state = mixed(state, lead[end])
             count += 1
     if words:
         word = before = edge = np.uint64(salt + 1)  # the empty word, which stands before and after the text
         for character in characters[1:]:
             if not (_ends_a_word(character) if spelled else character == SPACE):
-                word = _mixed(word, character)
+                word = mixed(word, character)
             elif word != edge or not spelled:
-                states[count], states[count + 1] = word, _mixed(before, word)
+                states[count], states[count + 1] = word, mixed(before, word)
                 word, before, count = edge, word, count + 2
-        states[count] = _mixed(before, edge)
+        states[count] = mixed(before, edge)
         count += 1
     # A loop of its own, so that the look-ups wait for memory together and not in turn.
     found, kept = np.empty(count, ids.dtype), 0

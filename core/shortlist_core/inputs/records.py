@@ -144,13 +144,17 @@ def as_category(cell: Any) -> str:
 
 
 def as_members(cell: Any, separator: str = "") -> list[str]:
+    return list(dict.fromkeys(map(as_category, written_members(cell, separator))))
+
+
+def written_members(cell: Any, separator: str) -> list[Any]:
     if isinstance(cell, dict):
         raise InputError("it takes a list, not a dict")
     members = written_list(cell) if isinstance(cell, str) else cell
     if members is None and separator:
         members = [part for part in cell.split(separator) if part.strip()]
     members = members if isinstance(members, list) else [cell]
-    return list(dict.fromkeys(as_category(member) for member in members if member is not None))
+    return [member for member in members if member is not None]
 
 
 def as_sparse(cell: Any) -> dict[str, float]:

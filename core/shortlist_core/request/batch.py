@@ -42,6 +42,7 @@ class RankedBatch(NamedTuple):
     """All three name rows, and most batches have none."""
     familiarity: np.ndarray | None = None  # [rows, 1]; NaN where the encoder did not run
     escalated: np.ndarray | None = None  # [rows, 1]
+    details: Mapping[int, list[dict[str, Any]]] = MappingProxyType({})
 
     @classmethod
     def merged(
@@ -54,7 +55,7 @@ class RankedBatch(NamedTuple):
         ids, scores = np.full((rows, width), PADDING_ID), np.zeros((rows, width), np.float32)
         exact, truncated = np.ones((rows, 1), bool), set[int]()
         exact[list(errors)], unknown = False, dict[int, int]()
-        extras: dict[str, Any] = {}
+        extras: dict[str, Any] = {"details": {}}
         for positions, part in parts:
             places, columns = np.array(positions), slice(part.ids.shape[1])
             ids[places, columns], scores[places, columns], exact[places] = part[:3]
@@ -65,6 +66,7 @@ class RankedBatch(NamedTuple):
                     extras[name][places] = values
             truncated.update(positions[row] for row in part.truncated)
             unknown |= {positions[row]: count for row, count in part.unknown_items.items()}
+            extras["details"] |= {positions[row]: details for row, details in part.details.items()}
         return cls(ids, scores, exact, None, truncated, errors, unknown, **extras)
 
     def rankings(self, labels: Sequence[str], version: int | None = None) -> list[Ranking]:
@@ -88,13 +90,15 @@ class RankedBatch(NamedTuple):
                 del ids[length:], scores[length:]
             names, known = [labels[label] for label in ids], known if known == known else None
             results.append(
-                ranking := Draft(names, scores, ids, exact, nodes, False, version, 0, known, passed)
+                ranking := Draft(names, scores, ids, exact, nodes, False, version, 0, known, passed, None)
             )
             ranking.__class__ = Ranking
         for row in self.truncated:
             object.__setattr__(results[row], "truncated", True)
         for row in self.unknown_items:
             object.__setattr__(results[row], "unknown_items", self.unknown_items[row])
+        for row in self.details:
+            object.__setattr__(results[row], "details", self.details[row])
         return results
 
 

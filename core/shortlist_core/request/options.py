@@ -1,17 +1,16 @@
 """What a caller may ask of one ranking. `Ranker`, the SDK and the server check it with this code."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
-from numbers import Integral, Real
-from typing import Any, TypedDict, cast
+from typing import Any, TypedDict
 
 from shortlist_core.errors import InputError, shown
-from shortlist_core.limits import MAX_FILTER_LABELS, MAX_K
+from shortlist_core.limits import MAX_K
+from shortlist_core.request.checks import fraction, label_list, whole_number
+from shortlist_core.request.page import Boost, checked_boost, checked_include, checked_max_per
 from shortlist_core.request.where import Where, checked_where
-from shortlist_core.values.numbers import label_name
 
 DEFAULT_K = 5
 DEVICES = ("cpu", "cuda", "webgpu")
@@ -39,6 +38,14 @@ class Options:
     """Pass over names in `allow` and `deny` that the model never knew. They are an error otherwise."""
     min_familiarity: float | None = None
     """Return no label for an input that is less familiar than this."""
+    boost: Boost | None = None
+    """Multiply some labels' scores, as in [{"where": {"brand": "Makita"}, "by": 2}]. It is kept as JSON."""
+    max_per: Mapping[str, int] | str | None = None
+    """The most labels that may share a value of an attribute, as in {"brand": 2}. It is kept as JSON."""
+    offset: int | None = None
+    """Skip so many labels. The pages of calls that all give it, 0 included, fit together."""
+    include: Collection[str] | None = None
+    """The attributes, or "text", to give for each label in `Ranking.details`."""
 
     def __setstate__(self, state: list[Any]) -> None:
         Options.__init__(self, *state)  # an older release's pickle has fewer fields
@@ -47,11 +54,22 @@ class Options:
         for name, check in _CHECKS:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, check(name, value))
+        if self.offset and self.offset + (k := self.k or DEFAULT_K) > MAX_K:
+            raise InputError(f"offset + k is {self.offset + k:,}; the limit is {MAX_K:,}")
         if self.coverage is not None:
             if self.coverage in (0, 1):
                 raise InputError(f"coverage must be above 0 and below 1, not {self.coverage:g}")
-            for name in ("min_score", "allow", "deny", "repeats", "where", "min_familiarity"):
-                if (value := getattr(self, name)) is not None and value is not False:
+            for name in (
+                "min_score",
+                "allow",
+                "deny",
+                "where",
+                "min_familiarity",
+                "boost",
+                "max_per",
+                "offset",
+            ):
+                if getattr(self, name) is not None:
                     raise InputError(
                         f"coverage cannot be combined with {name}, which would break its promise"
                     )
@@ -69,21 +87,10 @@ class RankOptions(TypedDict, total=False):
     where: Where | None
     ignore_unknown: bool | None
     min_familiarity: float | None
-
-
-def whole_number(name: str, value: object, lowest: int, highest: int | None = None) -> int:
-    if isinstance(value, int | Integral) and not isinstance(value, bool):
-        number = int(value)
-        if number >= lowest and (highest is None or number <= highest):
-            return number
-    span = f"of at least {lowest}" if highest is None else f"from {lowest} to {highest:,}"
-    raise InputError(f"{name} must be a whole number {span}, not {shown(value, 40)}")
-
-
-def fraction(name: str, value: object) -> float:
-    if isinstance(value, float | Real) and not isinstance(value, bool) and 0 <= value <= 1:  # type: ignore[operator]
-        return float(value)
-    raise InputError(f"{name} must be a number from 0 to 1, not {shown(value, 40)}")
+    boost: Boost | None
+    max_per: Mapping[str, int] | str | None
+    offset: int | None
+    include: Collection[str] | None
 
 
 def device_name(value: object, kinds: Sequence[str] = DEVICES) -> str:
@@ -99,29 +106,19 @@ def _switch(name: str, value: object) -> bool:
     return value
 
 
-def _label_list(name: str, value: object) -> tuple[str, ...]:
-    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
-        raise InputError(f"{name} must be a list of labels, not {shown(value, 40)}")
-    labels = tuple(islice(value, MAX_FILTER_LABELS + 1))
-    if len(labels) > MAX_FILTER_LABELS:
-        raise InputError(f"{name} has more labels than the limit of {MAX_FILTER_LABELS:,}")
-    names = [label if type(label) is str else label_name(label) for label in labels]
-    if None in names:
-        raise InputError(
-            f"{name} holds {shown(labels[names.index(None)], 40)}, but labels are strings or numbers"
-        )
-    return cast(tuple[str, ...], tuple(names))
-
-
 _CHECKS: tuple[tuple[str, Callable[[str, object], object]], ...] = (
     ("k", partial(whole_number, lowest=1, highest=MAX_K)),
     ("epsilon", fraction),
     ("min_score", fraction),
     ("coverage", fraction),
-    ("allow", _label_list),
-    ("deny", _label_list),
+    ("allow", label_list),
+    ("deny", label_list),
     ("repeats", _switch),
     ("where", checked_where),
     ("ignore_unknown", _switch),
     ("min_familiarity", fraction),
+    ("boost", checked_boost),
+    ("max_per", checked_max_per),
+    ("offset", partial(whole_number, lowest=0, highest=MAX_K - 1)),
+    ("include", checked_include),
 )

@@ -1,8 +1,9 @@
 """Resolves a caller's options against a model: what to ask of the engine, and how to cut its answer."""
 
+import json
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from operator import neg
 from pathlib import Path
@@ -15,10 +16,15 @@ from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.errors import InputError
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.schema import TRUE_SCORES
+from shortlist_core.limits import MAX_K
 from shortlist_core.request.batch import NO_IDS, PADDING_ID, Query, RankedBatch
 from shortlist_core.request.options import DEFAULT_K, Options
 from shortlist_core.request.where import AttributeIndex, Selection
 
+TEXT = "text"
+"""What `include` calls a label's text."""
+POOL = 50
+"""The second stage takes at least so many labels from the engine, and as many from its source."""
 ROUNDING = 1e-5
 """A threshold is lowered by this, relatively, so that an input like a calibration row is covered like it."""
 
@@ -70,6 +76,12 @@ class Coverage:
         return cls(files.array(TRUE_SCORES), files.manifest.export.longest_list)
 
 
+class Page(NamedTuple):
+    boosts: list[tuple[np.ndarray, float]]  # sorted ids, and their factor
+    max_per: Mapping[str, int]
+    offset: int | None
+
+
 class Plan(NamedTuple):
     query: Query
     max_length: int
@@ -77,49 +89,88 @@ class Plan(NamedTuple):
     covers: bool = False
     repeats: bool = False
     min_familiarity: float = 0.0
+    page: Page | None = None
+    include: Sequence[str] = ()
+
+
+class Abilities(NamedTuple):
+    """What a model can do on the engine that runs it."""
+
+    epsilon: float | None
+    """A tree's default, and None for a flat head."""
+    searches: bool = True
+    """Whether the engine heeds ε."""
+    repeats: bool | None = None
+    """The default for a history, and None for any other input."""
+    reranks: bool = False
+    refusals: Mapping[str, str] = {}
+    """Why an option cannot be used."""
 
 
 class RequestPlanner:
-    def __init__(
-        self,
-        catalog: Catalog,
-        coverage: Coverage,
-        epsilon: float | None,
-        searches: bool,
-        histories: bool = False,
-        no_familiarity: str | None = None,
-    ) -> None:
-        """`epsilon` is a tree's default, and None for a flat head. `searches`: the engine heeds ε."""
-        self.catalog, self._coverage, self._epsilon, self._searches = catalog, coverage, epsilon, searches
-        self._histories, self._no_familiarity = histories, no_familiarity
-        self._index = AttributeIndex(catalog.attributes, catalog.active)
+    def __init__(self, catalog: Catalog, coverage: Coverage, abilities: Abilities) -> None:
+        self.catalog, self._coverage, self.abilities = catalog, coverage, abilities
+        self.index = AttributeIndex(catalog.attributes, catalog.active)
         self._active = len(catalog) - len(catalog.retired)
 
     def plan(self, options: Options) -> Plan:
-        if options.repeats and not self._histories:
+        default, searches, repeats, reranks, refusals = self.abilities
+        if options.repeats and repeats is None:
             raise InputError("repeats is for a model that ranks the next item of a history")
-        if options.min_familiarity and self._no_familiarity:
-            raise InputError(f"min_familiarity cannot be used, since {self._no_familiarity}")
-        epsilon = (self._epsilon or 0.0) if options.epsilon is None else options.epsilon
+        for name, reason in refusals.items():
+            if getattr(options, name) or (name == "offset" and options.offset == 0):
+                raise InputError(f"{name} cannot be used, since {reason}")
+        epsilon = (default or 0.0) if options.epsilon is None else options.epsilon
+        repeats, include = (
+            bool(repeats if options.repeats is None else options.repeats),
+            self._included(options),
+        )
         if options.coverage is not None:
-            if self._epsilon is not None and self._epsilon != (epsilon if self._searches else 0):
+            if default is not None and default != (epsilon if searches else 0):
                 raise InputError(
-                    f"coverage is calibrated for a search at the model's default epsilon, {self._epsilon:g}, "
+                    f"coverage is calibrated for a search at the model's default epsilon, {default:g}, "
                     "and cannot be combined with another, or with flat scoring"
+                )
+            if repeats != bool(self.abilities.repeats):
+                raise InputError(
+                    f"coverage cannot be combined with repeats={repeats}, which would break its promise"
                 )
             query = Query(min(self._coverage.longest, self._active), epsilon)
             threshold = self._coverage.threshold(options.coverage)
-            return Plan(query, min(options.k or query.k, query.k), threshold, covers=True)
-        k, deny = options.k or DEFAULT_K, self._ids_of("deny", options) if options.deny else NO_IDS
-        selection = self._index.select(cast(str, options.where)) if options.where else None
+            return Plan(query, min(options.k or query.k, query.k), threshold, True, repeats, include=include)
+        k, page = options.k or DEFAULT_K, self._page(options)
+        depth = MAX_K if options.offset is not None else max(k, POOL) if page or reranks else k
+        deny = self._ids_of("deny", options.deny, options) if options.deny else NO_IDS
+        selection = self.index.select(cast(str, options.where)) if options.where else None
         if options.allow is not None:
-            allow = np.setdiff1d(self._ids_of("allow", options), deny, assume_unique=True)
+            allow = np.setdiff1d(self._ids_of("allow", options.allow, options), deny, assume_unique=True)
             allow = allow[selection.passes[allow]] if selection else allow
-            query = Query(min(k, len(allow)), epsilon, allow, NO_IDS)
+            query = Query(min(depth, len(allow)), epsilon, allow, NO_IDS)
         else:
-            query = self._filtered(k, epsilon, deny, selection)
-        cuts = options.min_score or 0.0, False, bool(options.repeats), options.min_familiarity or 0.0
-        return Plan(query, query.k, *cuts)
+            query = self._filtered(depth, epsilon, deny, selection)
+        cuts = options.min_score or 0.0, False, repeats, options.min_familiarity or 0.0
+        return Plan(query, min(k, query.k), *cuts, page, include)
+
+    def _page(self, options: Options) -> Page | None:
+        if not (options.boost or options.max_per or options.offset is not None):
+            return None
+        boosts = []
+        for rule in json.loads(cast(str, options.boost or "[]")):
+            try:
+                ids = self.index.select(rule["where"]).ids if "where" in rule else None
+            except InputError as error:
+                raise InputError(f"boost: {error}") from None
+            boosts.append(
+                (self._ids_of("boost", rule["labels"], options) if ids is None else ids, rule["by"])
+            )
+        self.index.check("max_per", max_per := json.loads(cast(str, options.max_per or "{}")))
+        return Page([(ids, by) for ids, by in boosts if len(ids) and by != 1], max_per, options.offset)
+
+    def _included(self, options: Options) -> tuple[str, ...]:
+        if not options.include:
+            return ()
+        self.index.check("include", (name for name in options.include if name != TEXT))
+        return tuple(options.include)
 
     def without(self, plan: Plan, held: list[int]) -> Plan:
         """The plan for one history, whose own items are denied too."""
@@ -143,7 +194,9 @@ class RequestPlanner:
                 lengths[row] = 0
             elif plan.min_score:
                 query, length, min_score, covers = plan[:4]
-                wanted = bisect_right(batch.scores[row].tolist(), -min_score, hi=query.k, key=neg)
+                wanted = bisect_right(
+                    batch.scores[row].tolist(), -min_score, hi=min(query.k, batch.ids.shape[1]), key=neg
+                )
                 if covers and (wanted > length or wanted == query.k < self._active - len(query.deny)):
                     truncated.add(row)
                 # An empty list could never hold the true label.
@@ -162,14 +215,11 @@ class RequestPlanner:
         passing = len(selection.ids) - (np.count_nonzero(selection.passes[deny]) if len(deny) else 0)
         return Query(min(k, int(passing)), epsilon, selection.ids, deny, selection)
 
-    def _ids_of(self, option: str, options: Options) -> np.ndarray:
+    def _ids_of(self, option: str, listed: Collection[str], options: Options) -> np.ndarray:
         """The ids of the active labels that a list names, by their present or former names."""
         names = self.catalog.ids
         # A caller's 103.0 comes as "103", but a column of floats gave the label "103.0".
-        labels = [
-            f"{name}.0" if name not in names and f"{name}.0" in names else name
-            for name in getattr(options, option)
-        ]
+        labels = [f"{name}.0" if name not in names and f"{name}.0" in names else name for name in listed]
         try:
             known = filter(names.__contains__, labels) if options.ignore_unknown else labels
             ids = np.unique(self.catalog.ids_of(known))

@@ -29,6 +29,8 @@ class Ranking:
     """The share of held-out inputs that looked less like the training data. Some models cannot tell."""
     escalated: bool | None = field(default=None, compare=False)
     """From a cascade: whether the n-grams left this input to the joined model."""
+    details: list[dict[str, Any]] | None = None
+    """For each label, what `include` asked for."""
 
     def __setstate__(self, state: list[Any]) -> None:
         Ranking.__init__(self, *state)  # an older release's pickle has fewer fields

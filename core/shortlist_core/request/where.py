@@ -112,7 +112,7 @@ class Selection:
 
 class AttributeIndex:
     def __init__(self, attributes: Mapping[str, tuple[str, list[Any]]], active: np.ndarray) -> None:
-        self._attributes, self._active = attributes, active
+        self._attributes, self.active = attributes, active
         self._numbers, self._holders = cache(self._read_numbers), cache(self._read_holders)
         kept = min(1_024, max(16, CACHED_IDS // len(active)))
         self._short, self._long = (lru_cache(size)(self._select) for size in (kept, CACHED_LONG_FILTERS))
@@ -120,11 +120,26 @@ class AttributeIndex:
     def select(self, where: str) -> Selection:
         return (self._short if len(where) <= SHORT_CHARACTERS else self._long)(where)
 
-    def _select(self, where: str) -> Selection:
-        passes = self._active.copy()
-        for name, condition in json.loads(where).items():
+    def check(self, option: str, names: Iterable[str]) -> None:
+        for name in names:
             if name not in self._attributes:
-                raise self._refusal(f"names the unknown attribute {name!r:.60}")
+                raise self._refusal(f"names the unknown attribute {name!r:.60}", option)
+
+    def values_of(self, name: str, label: int) -> list[Any]:
+        kind, values = self._attributes[name]
+        return [] if values[label] is None else values[label] if kind == "list" else [values[label]]
+
+    def holding(self, values: Iterable[tuple[str, Any]]) -> np.ndarray:
+        """[ids]: whether a label has any of these attributes' values."""
+        found = np.zeros(len(self.active), bool)
+        for name, value in values:
+            found[self._holders(name)[value]] = True
+        return found
+
+    def _select(self, where: str) -> Selection:
+        passes = self.active.copy()
+        for name, condition in json.loads(where).items():
+            self.check("where", [name])
             for key, operand in condition.items() if isinstance(condition, dict) else [("", condition)]:
                 if key in ("", "not"):
                     passes &= self._among(name, operand) != (key == "not")
@@ -137,7 +152,7 @@ class AttributeIndex:
         return Selection(np.flatnonzero(passes), passes)
 
     def _among(self, name: str, values: list[Any]) -> np.ndarray:
-        found = np.zeros(len(self._active), bool)
+        found = np.zeros(len(self.active), bool)
         if self._attributes[name][0] not in ("number", "date"):
             for value in set(map(as_category, values)):
                 found[self._holding(name, value)] = True
@@ -203,7 +218,7 @@ class AttributeIndex:
             arrays |= {word: sides[side] for word, side in _TRUTH.items()}
         return arrays
 
-    def _refusal(self, problem: str) -> InputError:
+    def _refusal(self, problem: str, option: str = "where") -> InputError:
         known = ", ".join(f"{name!r:.60} ({kind})" for name, (kind, _) in self._attributes.items())
         cure = f"the attributes are {known:.1000}" if known else "the model has none; a catalog gives them"
-        return InputError(f"where {problem}; {cure}")
+        return InputError(f"{option} {problem}; {cure}")

@@ -24,17 +24,22 @@ from shortlist_core.format.schema import (
     GRAPH,
     GRAPH_WEIGHTS,
     LABEL_IDS,
+    LABEL_TEXTS,
     LABEL_VECTORS,
     MANIFEST,
+    OLD_LABEL_TEXTS,
 )
 from shortlist_core.inputs import load_preprocessor
 from shortlist_core.inputs.base import Feeds
 from shortlist_core.limits import MAX_K
 from shortlist_core.request.batch import Query, RankedBatch, as_rows, raise_first_error
+from shortlist_core.request.checks import whole_number
 from shortlist_core.request.columns import ColumnOrder, frame_rows
-from shortlist_core.request.options import DEFAULT_K, Options, RankOptions, whole_number
-from shortlist_core.request.planner import Coverage, Plan, RequestPlanner
+from shortlist_core.request.options import DEFAULT_K, Options, RankOptions
+from shortlist_core.request.planner import Abilities, Coverage, Plan, RequestPlanner
 from shortlist_core.request.ranking import Ranking
+from shortlist_core.rerank.details import Details
+from shortlist_core.rerank.stage import Reranker
 from shortlist_core.runtime.gpu.engine import GpuEngine
 from shortlist_core.runtime.onnx import GraphEngine, Hardware
 from shortlist_core.runtime.vectors import Vectors
@@ -80,8 +85,8 @@ def open_engine(files: ModelFiles, name: str, hardware: Hardware) -> Engine:
 
 
 def _read_later(files: ModelFiles, engine: Engine) -> list[str]:
-    """The files that `embed` and `nearest_labels` read on first use."""
-    names = [LABEL_VECTORS, LABEL_IDS]
+    """The files that `embed`, `nearest_labels` and `include` read on first use."""
+    names = [LABEL_VECTORS, LABEL_IDS, LABEL_TEXTS, OLD_LABEL_TEXTS]
     if not getattr(engine, "encode", None):
         names += [ENCODER_GRAPH, GRAPH_WEIGHTS]
     if not getattr(engine, "labels", None):
@@ -115,15 +120,16 @@ class Ranker:
         items = getattr(self._preprocessor, "catalog", None)
         catalog, coverage, self._histories = items or Catalog.load(files), Coverage.load(files), bool(items)
         self._engine = open_engine(files, engine := chosen_engine(files, engine, hardware), hardware)
-        cannot_tell = None if manifest.tells_familiarity else _NO_FAMILIARITY
-        self._planner = RequestPlanner(
-            catalog,
-            coverage,
-            manifest.head.epsilon,
-            engine != "flat",
-            self._histories,
-            cannot_tell,
-        )
+        blender = None
+        if manifest.second_stage:
+            from shortlist_core.rerank.sources import open_blender
+
+            blender = open_blender(files, catalog)
+        refusals = {} if manifest.tells_familiarity else {"min_familiarity": _NO_FAMILIARITY}
+        repeats = bool(manifest.preprocessing.repeats) if items else None
+        abilities = Abilities(manifest.head.epsilon, engine != "flat", repeats, bool(blender), refusals)
+        self._planner = RequestPlanner(catalog, coverage, abilities)
+        self._reranker, self._details = Reranker(blender, self._planner.index), Details(files, catalog)
         self._plain_plans: dict[int | None, Plan] = {}
         self._vectors = Vectors(files, hardware, self._engine, catalog)
         if engine == "compiled" and manifest.head.gate:
@@ -189,18 +195,38 @@ class Ranker:
         row = self._preprocessor.prepare(self._columns.arranged(input) if self._columns else input)
         if self._histories:
             plan = self._planner.without(plan, row.ids)
-        return self._answered([row], [plan]).rankings(self._planner.catalog.names)[0]
+        return self._answered([input], [row], [plan]).rankings(self._planner.catalog.names)[0]
 
-    def _answered(self, rows: list[Any], plans: list[Plan]) -> RankedBatch:
+    def _answered(self, values: list[Any], rows: list[Any], plans: list[Plan]) -> RankedBatch:
         """Rank rows that may share a batch. Either all of them have a permitted label, or none has."""
+        pages = includes = False
+        for plan in plans:
+            pages, includes = pages or bool(plan.page), includes or bool(plan.include)
         if plans[0].max_length:
-            batch = self._engine.run(self._preprocessor.collate(rows), [plan.query for plan in plans])
+            batch = self._first_stage(rows, [plan.query for plan in plans])
+            if pages or self._reranker.blender:
+                batch = self._reranker.reranked(batch, values, rows, plans, self._first_stage)
             batch = self._planner.cut(batch, plans)
         else:
             batch = RankedBatch.merged(len(rows), [], {})
+        if includes:
+            asked = ((at, ids[ids >= 0].tolist(), plans[at].include) for at, ids in enumerate(batch.ids))
+            batch = batch._replace(
+                details={at: self._details.of(ids, names) for at, ids, names in asked if names}
+            )
         if self._histories and (unknown := {at: row.unknown for at, row in enumerate(rows) if row.unknown}):
             return batch._replace(unknown_items=unknown)
         return batch
+
+    def _first_stage(self, rows: list[Any], queries: list[Query]) -> RankedBatch:
+        return self._engine.run(self._preprocessor.collate(rows), queries)
+
+    def _without_second_stage(self) -> Self:
+        """What the graph alone answers."""
+        twin = copy.copy(self)
+        twin._reranker, twin._planner = self._reranker._replace(blender=None), copy.copy(self._planner)
+        twin._planner.abilities, twin._plain_plans = self._planner.abilities._replace(reranks=False), {}
+        return twin
 
     @overload
     def rank_many(
@@ -303,10 +329,13 @@ class Ranker:
                 rows.append(row)
                 plans.append(row_plan)
             else:
-                parts.append(([position], self._answered([row], [row_plan])))
+                parts.append(([position], self._answered([value], [row], [row_plan])))
         for batch in self._preprocessor.batches(rows):
-            answer = self._answered([rows[i] for i in batch], [plans[i] for i in batch])
-            parts.append(([positions[i] for i in batch], answer))
+            places = [positions[i] for i in batch]
+            values = [inputs[place] for place in places]
+            parts.append(
+                (places, self._answered(values, [rows[i] for i in batch], [plans[i] for i in batch]))
+            )
         return parts, errors
 
 

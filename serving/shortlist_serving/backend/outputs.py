@@ -19,6 +19,7 @@ _ORDER = (
     wire.UNKNOWN_ITEMS,
     wire.FAMILIARITY,
     wire.ESCALATED,
+    wire.DETAILS,
 )
 """Callers may read outputs by position, and Triton gives the requested names as a set."""
 
@@ -41,6 +42,8 @@ class Outputs:
             tensor = array[rows]
             if name in _LISTS and tensor.shape[1] > width:
                 tensor = tensor[:, :width].copy()
+            if name == wire.DETAILS and (tensor == "null").all():  # another request of the batch asked
+                continue
             if name != wire.UNKNOWN_ITEMS or tensor.any():
                 tensors[name] = tensor
         return tensors
@@ -65,6 +68,8 @@ class Outputs:
                 array = np.array([row in batch.truncated for row in rows])[:, None]
             case wire.UNKNOWN_ITEMS if batch.unknown_items:
                 array = np.array([batch.unknown_items.get(row, 0) for row in rows])[:, None]
+            case wire.DETAILS if batch.details:
+                array = np.array([wire.to_json(batch.details.get(row)) for row in rows], object)[:, None]
             case wire.ERRORS:
                 array = np.array([str(batch.errors.get(row, "")) for row in rows], object)[:, None]
             case _:

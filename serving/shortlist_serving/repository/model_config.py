@@ -12,7 +12,8 @@ from shortlist_core.errors import InputError, ModelError
 from shortlist_core.format.atomic import staged
 from shortlist_core.format.manifest import Manifest, checked_engine
 from shortlist_core.inputs import input_kind
-from shortlist_core.request.options import DEVICES, whole_number
+from shortlist_core.request.checks import whole_number
+from shortlist_core.request.options import DEVICES
 from shortlist_core.runtime.gpu.providers import CUDA_SETTINGS
 from shortlist_core.system.cpus import usable_cpus
 from shortlist_serving.repository.interface import add_tensors

@@ -15,7 +15,8 @@ from shortlist_core.data.readers.tables import open_table
 from shortlist_core.data.table import is_missing
 from shortlist_core.errors import DataError, InputError
 from shortlist_core.evaluation.outcomes import sample_rows
-from shortlist_core.request.options import Options, whole_number
+from shortlist_core.request.checks import whole_number
+from shortlist_core.request.options import Options
 
 MAX_CALLERS = 1_024
 MAX_BATCH_SIZE = 4_096

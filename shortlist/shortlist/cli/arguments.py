@@ -21,7 +21,9 @@ MultiLabel = Annotated[
 ]
 WeightColumn = Annotated[str | None, Option(help="How much each row counts, such as its clicks.")]
 UserColumn = Annotated[str | None, Option(help="The rows are events of these users, and the labels items.")]
-Repeats = Annotated[bool, Option("--repeats", help="Rank the items of a history too.")]
+Repeats = Annotated[
+    bool | None, Option(help="Rank the items of a history too, or never.", show_default="the model's own")
+]
 LabelColumn = Annotated[
     str | None, Option(help="The column of labels.", show_default="label, or as in training")
 ]

@@ -60,7 +60,21 @@ def predict(
         float | None,
         Option(help="Give no label to inputs less familiar than this, as 0.05. Each row's figure is shown."),
     ] = None,
-    repeats: arguments.Repeats = False,
+    boost: Annotated[
+        str | None,
+        Option(help='Multiply scores, as [{"where": {"brand": "Makita"}, "by": 2}].', metavar="JSON"),
+    ] = None,
+    max_per: Annotated[
+        str | None, Option(help='The most labels that may share a value, as {"brand": 2}.', metavar="JSON")
+    ] = None,
+    offset: Annotated[
+        int | None, Option(help="Skip so many labels, for a later page. The first has 0.")
+    ] = None,
+    include: Annotated[
+        list[str] | None,
+        Option(help="Give each label's text, or an attribute; repeat for more.", metavar="NAME"),
+    ] = None,
+    repeats: arguments.Repeats = None,
     as_json: arguments.Json = False,
     input_column: arguments.InputColumn = None,
     encoding: arguments.Encoding = None,
@@ -81,6 +95,7 @@ def predict(
     options = Options(
         k, epsilon, min_score, coverage, allowed, denied, repeats, where, ignore_unknown, min_familiarity
     )
+    options = replace(options, boost=boost, max_per=max_per, offset=offset, include=include)
     if output:
         check_destination(output, WRITERS, [input_file, allow_file, deny_file])
     with readable(input_file) as path, open_target(target, threads, engine, device) as model:
@@ -124,9 +139,12 @@ def evaluate(
     label_separator: arguments.LabelSeparator = None,
     multi_label: arguments.MultiLabel = False,
     weight_column: arguments.WeightColumn = None,
+    grade_column: Annotated[
+        str | None, Option(help="How relevant each label is, for NDCG.", show_default="grades or grade")
+    ] = None,
     user_column: arguments.UserColumn = None,
     time_column: Annotated[str | None, Option(help="What orders a user's events.")] = None,
-    repeats: arguments.Repeats = False,
+    repeats: arguments.Repeats = None,
     encoding: arguments.Encoding = None,
     engine: arguments.Engine = "auto",
     device: arguments.Device = "cpu",
@@ -155,7 +173,9 @@ def evaluate(
             from shortlist.report.findings import Evaluation
             from shortlist.report.page import write_report
     columns = Columns(input_column, label_column, None, time_column, weight_column)
-    columns = replace(columns, user=user_column, separator=label_separator, multilabel=multi_label)
+    columns = replace(
+        columns, user=user_column, grade=grade_column, separator=label_separator, multilabel=multi_label
+    )
 
     def read(described: Description) -> Examples:
         return examples_to_judge(data, labels, replace(columns, model=described), encoding)

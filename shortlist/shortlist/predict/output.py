@@ -44,7 +44,11 @@ class OutputColumns:
     @property
     def notes(self) -> list[str]:
         """The fields that follow a row's labels and scores."""
-        asked = {"truncated": self.options.coverage, "familiarity": self.options.min_familiarity}
+        asked = {
+            "truncated": self.options.coverage,
+            "familiarity": self.options.min_familiarity,
+            "details": self.options.include,
+        }
         return [*(name for name, option in asked.items() if option is not None), "error"]
 
     def free_names(self, names: list[str]) -> list[str]:
@@ -65,7 +69,9 @@ class OutputColumns:
 def result_fields(result: Result) -> dict[str, Any]:
     if isinstance(result, InputError):
         return {"error": str(result)}
-    return {name: getattr(result, name) for name in ("labels", "scores", "truncated", "familiarity")}
+    return {
+        name: getattr(result, name) for name in ("labels", "scores", "truncated", "familiarity", "details")
+    }
 
 
 @dataclass(frozen=True)

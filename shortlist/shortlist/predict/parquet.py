@@ -9,7 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shortlist.predict.output import OutputColumns, RankedRows, plain_text, result_fields, spooled, utf8
+from shortlist.predict.output import (
+    OutputColumns,
+    RankedRows,
+    json_text,
+    plain_text,
+    result_fields,
+    spooled,
+    utf8,
+)
 from shortlist_core.data.readers.parquet import open_parquet, record_batches
 from shortlist_core.data.table import JsonNumber, Table
 from shortlist_core.errors import DataError
@@ -22,6 +30,7 @@ _RESULT_TYPES = {
     "scores": pa.list_(pa.float32()),
     "truncated": pa.bool_(),
     "familiarity": pa.float32(),
+    "details": pa.string(),
     "error": pa.string(),
 }
 # The first that holds every kind of value in a column is its type. Any other column becomes text.
@@ -53,11 +62,17 @@ def write_parquet(file: BinaryIO, output: OutputColumns, chunks: Iterable[Ranked
         schema = pa.schema([*kept, *(field.with_name(names[field.name]) for field in added)], kept.metadata)
         writer = stack.enter_context(pq.ParquetWriter(file, schema, compression="zstd"))
         batches = (
-            pa.record_batch(columns + pa.array(map(result_fields, results), added).flatten(), schema=schema)
+            pa.record_batch(columns + pa.array(map(_fields, results), added).flatten(), schema=schema)
             for columns, results in parts
         )
         for group in _row_groups(batches):
             writer.write_table(pa.Table.from_batches(group))
+
+
+def _fields(result: Result) -> dict[str, Any]:
+    """Details are JSON, since a server does not tell their types."""
+    fields = result_fields(result)
+    return fields | {"details": json_text(fields["details"])} if fields.get("details") is not None else fields
 
 
 def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:

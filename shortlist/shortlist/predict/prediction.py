@@ -169,6 +169,8 @@ def print_result(value: Any, result: Result, options: Options, as_json: bool) ->
         fields = {name: value for name, value in result_fields(result).items() if value is not False}
         if options.min_familiarity is None:
             fields.pop("familiarity", None)
+        if not options.include:
+            fields.pop("details", None)
         unknown = 0 if isinstance(result, InputError) else result.unknown_items
         print(json.dumps(fields | ({"unknown_items": unknown} if unknown else {})))
         return
@@ -176,8 +178,9 @@ def print_result(value: Any, result: Result, options: Options, as_json: bool) ->
     if isinstance(result, InputError):
         print(f"  error: {printable(str(result))}")
         return
-    for label, score in zip(result.labels, result.scores, strict=True):
-        print(f"  {score:6.1%}  {printable(label)}")
+    for place, (label, score) in enumerate(zip(result.labels, result.scores, strict=True)):
+        details = map(input_summary, result.details[place].values() if result.details else ())
+        print(f"  {score:6.1%}", printable(label), *details, sep="  ")
     if options.min_familiarity is not None and result.familiarity is not None:
         print(f"  (familiarity {result.familiarity:.3f})")
     if result.truncated or not result.labels:

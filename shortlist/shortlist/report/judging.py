@@ -7,14 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shortlist_core.data.catalog import Catalog
 from shortlist_core.data.examples import Examples, warn_of_overlap
 from shortlist_core.data.labels import warn_of_near_misses
 from shortlist_core.errors import DataError
 from shortlist_core.evaluation import comparison
+from shortlist_core.evaluation.baselines import baseline_figures
 from shortlist_core.evaluation.comparison import Gate
 from shortlist_core.evaluation.outcomes import Outcomes, by_frequency, evaluate_rows, full_summary
 from shortlist_core.evaluation.renames import Judged, common_naming, renamed
-from shortlist_core.format.schema import TRAINING_KEYS, Description
+from shortlist_core.format.files import ModelFiles
+from shortlist_core.format.schema import TRAINING_KEYS, Description, Figures
 from shortlist_core.request.options import DEFAULT_K, Options
 
 Reader = Callable[[Description], Examples]
@@ -46,6 +49,8 @@ def judge(target: str, model: Judged, read: Reader, options: Options, rival: Riv
     outcomes = _ranked(target, model, examples, examples.inputs, options, named=bool(rival))
     warn_of_near_misses(examples.source, examples.catalog.names, model.labels)
     summary = full_summary(outcomes, model.labels, model.described)
+    if "://" not in target and (baselines := _baselines(ModelFiles(Path(target)), examples)):
+        summary["baselines"] = baselines
     if rival is None:
         return Judgement(model, examples, outcomes, summary)
 
@@ -71,6 +76,24 @@ def judge(target: str, model: Judged, read: Reader, options: Options, rival: Riv
     return Judgement(model, examples, outcomes, summary, theirs)
 
 
+def _baselines(files: ModelFiles, examples: Examples) -> dict[str, Figures]:
+    """They need the model's files, which a server does not hand out."""
+    from shortlist_core.rerank.sources import stored_source, words_for
+
+    manifest, catalog = files.manifest, Catalog.load(files, texts=not files.manifest.second_stage)
+    source = (
+        stored_source(files)
+        if manifest.second_stage
+        else words_for(manifest.input, manifest.preprocessing.fields, catalog)
+    )
+    ids = np.array([catalog.ids.get(name, len(catalog)) for name in examples.catalog.names])
+    return (
+        baseline_figures(source, examples.inputs, examples.targets.renumbered(ids), files.has_examples())
+        if source
+        else {}
+    )
+
+
 def _ranked(
     target: str, model: Judged, examples: Examples, inputs: Sequence[Any], options: Options, named: bool
 ) -> Outcomes:
@@ -78,7 +101,7 @@ def _ranked(
     if named:
         examples = replace(examples, inputs=inputs, source=f"{target} on {examples.source}")
     rows = inputs, examples.labels, examples.place
-    outcomes = evaluate_rows(model, *rows, options, weights=examples.targets.weights)
+    outcomes = evaluate_rows(model, *rows, options, judged=examples.targets)
     keys = Path(target, TRAINING_KEYS)  # a published copy has none
     if keys.is_file() and examples.kind == model.described.input:
         warn_of_overlap(examples, np.load(keys))

@@ -37,6 +37,7 @@ def shape_of(examples: Examples, valid: Examples | None) -> Shape:
     if (field := text_field(kind, examples.fields)) is not None:
         facts = _of_texts(examples) | {
             "described_labels": int(described_labels(examples).sum()),
+            "label_texts": bool(catalog.texts),
             "names_are_words": reads_like_words(catalog.names),
             "texts_mislead": texts_mislead(examples, field),
         }

@@ -14,6 +14,7 @@ from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.data.labels import warn_of_near_misses
 from shortlist_core.errors import DataError, InputError
 from shortlist_core.system.progress import note, warn
+from shortlist_trainer.dataset.label_texts import text_field
 from shortlist_trainer.plan import default_holdout
 from shortlist_trainer.runs.config import TrainConfig
 
@@ -122,8 +123,9 @@ def _held_out(examples: Examples, config: TrainConfig) -> tuple[Examples, Exampl
     share = share or default_holdout(count) / count
     holdout = max(1, round(share * (groups.max() + 1)))
     # A label with a text can spare its only row. Otherwise the figures would be those of the commoner labels.
-    catalog = examples.catalog
-    described = [catalog.ids[name] for name in catalog.texts] if examples.kind == "text" else []
+    catalog, has_text = examples.catalog, text_field(examples.kind, examples.fields) is not None
+    has_text &= examples.kind == "text" or not examples.targets.multilabel
+    described = [catalog.ids[name] for name in catalog.texts] if has_text else []
     holdout = min(holdout, groups.max()) if described else holdout
     train, held = split_rows(examples.targets, holdout, config.seed, groups, examples.times, described)
     repeats = len(examples) - len(np.unique(examples.keys))

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self, cast
@@ -17,9 +18,12 @@ from shortlist_core.data.catalog import Catalog
 from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.errors import DataError, InputError, ModelError
 from shortlist_core.format import schema
+from shortlist_core.format.compiled import save_arrays
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.manifest import Manifest
 from shortlist_core.inputs import KINDS, load_preprocessors
+from shortlist_core.rerank.blending import Blender, Source
+from shortlist_core.rerank.sources import words_for
 from shortlist_trainer.confidence.familiarity import Familiarity
 from shortlist_trainer.dataset.split import Split
 from shortlist_trainer.heads.base import Grown, Head, Labelled
@@ -83,6 +87,30 @@ class TrainedHead:
     """The ids of the head's labels, unless those are their positions."""
     true_scores: np.ndarray | None = None
     """The calibration rows' scores of their true labels, which `coverage` goes by."""
+    has_examples: np.ndarray
+    """[ids]: whether a training row has the label. Its own text is none."""
+    fields: Sequence[dict[str, Any]] | None = None
+    """A record's."""
+    second_stage: schema.SecondStage | None = None
+
+    @cached_property
+    def source(self) -> Source | None:
+        """What a second stage could draw on."""
+        return words_for(self.input, self.fields, self.catalog)
+
+    @cached_property
+    def blender(self) -> Blender | None:
+        if not (self.second_stage and self.source):
+            return None
+        return Blender(
+            self.source, self.second_stage, self.has_examples, self.catalog.active, self.head.multilabel
+        )
+
+    def with_stage(self, stage: schema.SecondStage | None, **changes: Any) -> Self:
+        """The `changes` must leave the source as it is, which is not built again."""
+        model = replace(self, second_stage=stage, **changes)
+        vars(model).update({name: built for name, built in vars(self).items() if name == "source"})
+        return model
 
     @property
     def ids(self) -> np.ndarray:
@@ -138,6 +166,9 @@ class TrainedHead:
         _save_weights(self.head, self.head.kind, folder / schema.HEAD_WEIGHTS)
         if self.memory:
             self.memory.save(folder / schema.MEMORY)
+        if self.second_stage and self.source:
+            save_arrays(self.source.arrays, folder)
+        np.save(folder / schema.HAS_EXAMPLES, self.has_examples)
         for name, array in zip(_ARRAYS, (self.training_keys, self.counts, self.label_ids), strict=True):
             if array is not None:
                 np.save(folder / name, array)
@@ -175,6 +206,9 @@ class TrainedHead:
             counts=counts,
             label_ids=ids,
             true_scores=files.array(schema.TRUE_SCORES),
+            has_examples=files.has_examples(),
+            fields=manifest.preprocessing.fields,
+            second_stage=manifest.second_stage,
         )
 
 
@@ -223,6 +257,8 @@ class TrainedModel(TrainedHead):
             counts=counts.astype(np.float32),
             label_ids=grown.order,
             familiarity=familiarity,
+            has_examples=train.labels_with_rows,
+            fields=train.fields or None,
         )
         trained, unseen = _values(grown.head, embedded[0]), next(_values(grown.head, embedded[-1]))
         unseen = unseen if embedded[1:] else unseen.take(np.zeros(0, int))
@@ -244,6 +280,7 @@ class TrainedModel(TrainedHead):
         model = replace(
             self, holdout=holdout, calibration=calibration, counts=counts, familiarity=familiarity
         )
+        model = replace(model, has_examples=np.bincount(ids, self.has_examples, len(catalog)) > 0)
         model = replace(model, memory=self.memory and self.memory.renumbered(ids, len(catalog)))
         return model.with_ids(catalog, ids[self.ids])
 
@@ -285,6 +322,7 @@ class TrainedModel(TrainedHead):
             manifest = replace(
                 manifest, joined_preprocessing=tower.preprocessor.settings, joined_encoder=tower.settings
             )
+        manifest = replace(manifest, second_stage=cast(Any, self.second_stage))
         return replace(manifest, renumbered=cast(bool, self.label_ids is not None or None))
 
     @classmethod

@@ -6,7 +6,8 @@ from numbers import Real
 
 from shortlist_core.errors import InputError
 from shortlist_core.limits import MAX_K
-from shortlist_core.request.options import DEFAULT_K, device_name, whole_number
+from shortlist_core.request.checks import whole_number
+from shortlist_core.request.options import DEFAULT_K, device_name
 from shortlist_trainer.heads.losses import LOSSES, Loss
 
 _WHOLE_NUMBERS = {

@@ -1,5 +1,6 @@
 """A head in closed form, for labels with few examples or none: kernel ridge beside the nearest centroid."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,8 +10,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from shortlist_core.data.examples import Examples
-from shortlist_core.data.label_sets import LabelSets
-from shortlist_core.evaluation.metrics import DEPTH, Placings, summarize
 from shortlist_core.format.schema import Figures, TrainingRecord
 from shortlist_core.system.progress import silenced
 from shortlist_trainer.dataset.split import judgeable_rows, split_rows
@@ -24,6 +23,7 @@ from shortlist_trainer.tklr.stages import Part, Stages
 
 METHOD = "ridge"
 BLUR = 0.8
+FRAGMENTS, FRAGMENT_REACH = 4_500, 20
 GAMMA, RIDGE = 3.0, 0.3
 CENTROID_WEIGHT = 1.0
 NGRAM_WEIGHTS = (0.0, 0.15, 0.3)
@@ -37,8 +37,9 @@ class Solved(NamedTuple):
     head: FlatHead
     figures: Figures
     """The leave-one-out figures. Without them, the scores are not calibrated."""
-    true_scores: np.ndarray
-    """Likewise, ascending."""
+    judged: np.ndarray
+    left_out: Tensor
+    """[judged rows, labels]: the calibrated logits of each, had it not been among the rows."""
     uses_ngrams: bool
 
 
@@ -106,23 +107,45 @@ def solve(towers: list[Tensor], examples: Examples, optional: np.ndarray, may_dr
         trunk = JoinedTrunk(Trunk(units[0].shape[1], hidden=0), trunk)
         weights = [torch.cat([best.ngram_weight * (weights[0] + ridge), weights[-1]], 1)]
     head = FlatHead.over(trunk, weights[-1] * (UNCALIBRATED_SCALE / LENGTH), torch.zeros(count))
-    left_out = UNCALIBRATED_SCALE * best.left_out
-    figures, scores = _calibrated(head, left_out, labels[judged]) if enough else ({}, np.zeros(0, np.float32))
-    return Solved(head, figures, scores, bool(best.ngram_weight))
+    left_out, figures = UNCALIBRATED_SCALE * best.left_out[: None if enough else 0], {}
+    if enough:
+        head.apply_temperature(temperature := fit_temperature(left_out, labels[judged])[0])
+        left_out /= temperature
+        figures = GivenLogits(count).measure(left_out, labels[judged])
+    return Solved(head, figures, judged[: len(left_out)].numpy(), left_out, bool(best.ngram_weight))
 
 
-def blends(head: FlatHead, train: Labelled) -> tuple[Labelled, Labelled]:
-    """Rows to train and to tune a tree on: also blends of two, with labels drawn from the head's scores."""
+class GivenLogits(FlatHead):
+    """A head for rows whose features are their logits, as those of leave-one-out are."""
 
-    def drawn(count: int) -> Labelled:
-        first, second = train.features[torch.randint(len(train.features), (2, count))]
-        scores, ids = head.top_k(features := first + BLUR * torch.rand(count, 1) * second, 50)
+    def __init__(self, label_count: int) -> None:
+        super().__init__(1, label_count, hidden=0)
+
+    def log_probabilities(self, features: Tensor) -> Tensor:
+        return features.log_softmax(1)
+
+
+def blends(head: FlatHead, train: Labelled, fragments: Tensor) -> tuple[Labelled, Labelled]:
+    """Made-up rows to train and to tune a tree on, with labels drawn from the head's scores.
+
+    Half are blends of two rows. The others are the features of `fragments`, which are as vague as queries.
+    """
+
+    def drawn(features: Tensor) -> Labelled:
+        first, second = train.features[torch.randint(len(train.features), (2, len(features)))]
+        scores, ids = head.top_k(
+            features := torch.cat([features, first + BLUR * torch.rand(len(first), 1) * second]), 50
+        )
         return Labelled(features, ids.gather(1, scores.multinomial(1))[:, 0])
 
-    more = drawn(MAX_KERNEL_ROWS)
-    return Labelled(
-        torch.cat([train.features, more.features]), torch.cat([train.labels, more.labels])
-    ), drawn(2_000)
+    more, valid = map(drawn, fragments.split(2 * len(fragments) // 3))
+    return Labelled(torch.cat([train.features, more.features]), torch.cat([train.labels, more.labels])), valid
+
+
+def fragments_of(texts: Sequence[str], generator: np.random.Generator) -> list[str]:
+    """A few words of each of some texts."""
+    chosen = (texts[row].split()[:FRAGMENT_REACH] for row in generator.integers(len(texts), size=FRAGMENTS))
+    return [" ".join(generator.permutation(words)[: generator.integers(1, 5)]) for words in chosen]
 
 
 def record(solved: Solved, train: Labelled, rows: int, options: TrainConfig) -> TrainingRecord:
@@ -149,12 +172,3 @@ def _kernel_trunk(anchors: Tensor, duals: Tensor) -> tuple[Trunk, Tensor]:
     trunk.expand.load_state_dict({"weight": GAMMA * anchors, "bias": torch.full((len(anchors),), -GAMMA)})
     trunk.project.load_state_dict({"weight": (duals @ codes).T, "bias": torch.zeros(codes.shape[1])})
     return trunk, codes
-
-
-def _calibrated(head: FlatHead, logits: Tensor, labels: Tensor) -> tuple[Figures, np.ndarray]:
-    head.apply_temperature(temperature := fit_temperature(logits, labels)[0])
-    probabilities = (logits / temperature).softmax(1)
-    scores, ids = probabilities.topk(min(DEPTH, head.label_count))
-    truth = LabelSets.one_each(labels.numpy())
-    figures = summarize({DEPTH: Placings(truth, truth.ranks_in(ids.numpy()), scores.numpy())})
-    return figures, np.sort(probabilities.gather(1, labels[:, None])[:, 0].numpy())

@@ -72,10 +72,13 @@ def grow_tree(flat: FlatHead, growing: Growing) -> Grown:
     inner = 1 + sum(tree.sizes[:-1])
     facts = (
         f"{'with' if setting.rescore else 'without'} rescoring at ε = {setting.epsilon:g}, a search opens "
-        f"{setting.nodes_opened:.1f} of {inner:,} nodes. "
-        f"Its {' / '.join(map(figure.format, lists))} on validation is "
-        f"{setting.accuracy[0]:.1%} / {setting.accuracy[1]:.1%}, and flat {goal[0]:.1%} / {goal[1]:.1%}"
+        f"{setting.nodes_opened:.1f} of {inner:,} nodes"
     )
+    if growing.plan.solver != "ridge":  # whose validation rows are made up
+        facts += (
+            f". Its {' / '.join(map(figure.format, lists))} on validation is "
+            f"{setting.accuracy[0]:.1%} / {setting.accuracy[1]:.1%}, and flat {goal[0]:.1%} / {goal[1]:.1%}"
+        )
     if not required and setting.nodes_opened > MAX_OPENED_SHARE * inner:
         note(f"Head: flat, because a tree would save little: {facts}")
         return Grown.unchanged(flat)

@@ -21,10 +21,11 @@ from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.fitting import seed_stage
 from shortlist_trainer.model import TrainedHead, TrainedModel
 from shortlist_trainer.model.memory import Rows
+from shortlist_trainer.reranking import Stacked
 from shortlist_trainer.towers import tower_class
 from shortlist_trainer.towers.bags.history import EXCLUDED_ITEMS
 from shortlist_trainer.towers.base import rows_by_lexicon
-from shortlist_trainer.update.promises import MAX_FRESH, for_both, refreshed, true_scores
+from shortlist_trainer.update.promises import MAX_FRESH, for_both, refreshed
 from shortlist_trainer.update.revising import Revision, counted
 
 Values = Callable[[Sequence[Any], Callable[[int], str]], Tensor]
@@ -62,20 +63,20 @@ def update(
     scores, added = memory.scores if len(memory.scores) else model.true_scores, memory.added_scores
     if step:
         scores, added = refreshed(scores, fresh), refreshed(added, fresh_added)
+    learned, truth = examples, examples.targets
+    if not step:
+        learned = examples.take(np.unique(truth.owners[np.isin(truth.ids, revision.added)]).tolist())
+    changed = counted(model, catalog, learned).with_ids(catalog, ids)
     if head.renormalizes:  # new items are the run of things, and their events are among the others
         added = added[:0]
-    else:
-        added = refreshed(added, revision.cross_validated(step, len(examples) - examples.described))
+    elif len(revision.added):
+        added = refreshed(added, revision.cross_validated(step, examples, changed.blender))
     head.trunk = model.head.trunk
-    if not step:
-        truth = examples.targets
-        examples = examples.take(np.unique(truth.owners[np.isin(truth.ids, revision.added)]).tolist())
-    changed = counted(model, catalog, examples)
     memory = replace(memory, scores=scores, added_scores=added)
-    changed = replace(changed, head=head, memory=memory, true_scores=for_both(scores, added))
-    return Updated(
-        _with_encoder(changed.with_ids(catalog, ids), revision.added, examples), step, unseen, before, after
+    changed = changed.with_stage(
+        changed.second_stage, head=head, memory=memory, true_scores=for_both(scores, added)
     )
+    return Updated(_with_encoder(changed, revision.added, learned), step, unseen, before, after)
 
 
 def _opened(old: ModelFiles, catalog: Catalog, threads: int | None) -> tuple[TrainedHead, Values]:
@@ -120,16 +121,22 @@ def _scored_before(
         fair &= first & ~np.isin(examples.keys, model.training_keys)
     chosen = np.flatnonzero(fair & (truth.sizes > 0))
     chosen = chosen[torch.randperm(len(chosen))[:MAX_FRESH].numpy()]
-    tested, held = rows.take(chosen), None if excluded is None else excluded[chosen]
+    tested = Labelled(*rows.take(chosen), None if excluded is None else excluded[chosen])
+    stacked, inputs = (
+        Stacked.of(model)._replace(head=revision.head),
+        [examples.inputs[row] for row in chosen.tolist()],
+    )
     figures: Figures = {}
     if len(chosen):
-        labelled = Labelled.of(tested.values, tested.truth, held).renumbered(positions)
-        ranks = revision.head.placings(labelled, DEFAULT_K).ranks
-        np.minimum.at(best := np.full(len(chosen), np.inf), tested.truth.owners, ranks)
+        best = stacked.placings(tested, inputs, DEFAULT_K).first_ranks
         figures = {"rows": len(chosen), "top1": float(np.mean(best == 1)), "top5": float(np.mean(best <= 5))}
-    added = tested._replace(truth=tested.truth.only(revision.memory.added[tested.truth.ids]))
-    scores, of_added = (true_scores(revision.head, model.ids, part, held) for part in (tested, added))
-    return figures, scores, of_added
+    of_added = tested.truth.only(revision.memory.added[tested.truth.ids])
+    added = (
+        stacked.true_scores(tested._replace(labels=of_added), inputs)
+        if len(of_added.ids)
+        else np.zeros(0, np.float32)
+    )
+    return figures, stacked.true_scores(tested, inputs), added
 
 
 def _with_encoder(model: TrainedHead, added: np.ndarray, examples: Examples) -> TrainedHead:
@@ -144,4 +151,4 @@ def _with_encoder(model: TrainedHead, added: np.ndarray, examples: Examples) -> 
         inputs, truth = examples.take(distinct.tolist()).inputs, examples.targets.renumbered(model.positions)
         features = model.features(inputs, "Embedding")
         tower.learn_more(model.head, evidence, features, inputs, truth, places, rows_by_lexicon(known.counts))
-    return replace(model, familiarity=known.padded(tower))
+    return model.with_stage(model.second_stage, familiarity=known.padded(tower))

@@ -10,21 +10,27 @@ from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.fitting import seed_stage
 from shortlist_trainer.model import Holdout, TrainedModel
 from shortlist_trainer.model.memory import Rows
-from shortlist_trainer.update.promises import true_scores
+from shortlist_trainer.reranking import Stacked, with_second_stage
 from shortlist_trainer.update.revising import Revision, counted
 
 
 @torch.no_grad()
 def finished(model: TrainedModel, split: Split, valid: Labelled, calibration: Labelled) -> TrainedModel:
-    """With its scores for `coverage`, and then with the held-out rows learned, unless the caller gave them.
+    """With its second stage and its scores for `coverage`, and then with the held-out rows learned, unless the caller gave them.
 
     The head learns them as in an update, and a table of n-grams then learns what is particular to each.
     """
     # The model's ids are the positions in its head, and the split's are not.
     ids, head = model.catalog.ids_of(split.train.catalog.names), model.head
     valid, calibration = valid.renumbered(ids), calibration.renumbered(ids)
-    scores = true_scores(head, model.ids, Rows(calibration.features, calibration.truth), calibration.excluded)
-    model = replace(model, true_scores=scores, measured={"flat_temperature": head.flat_temperature(valid)})
+    model = with_second_stage(model, head, valid, split.valid.inputs)
+    scores, temperature = (
+        Stacked.of(model).true_scores(calibration, split.calibration.inputs),
+        head.flat_temperature(valid),
+    )
+    model = model.with_stage(
+        model.second_stage, true_scores=scores, measured={"flat_temperature": temperature}
+    )
     if split.held_out is None:
         return model
 
@@ -47,8 +53,8 @@ def finished(model: TrainedModel, split: Split, valid: Labelled, calibration: La
     tower.extend(inputs)
     features = tower.learn_more(model.head, evidence, features, inputs, truth, split.places)
     # The export can still compare itself with this model on these rows, though not measure it.
-    figures = model.head.measure(
-        *valid._replace(features=features[: len(split.valid)]).renumbered(model.positions)
+    figures = Stacked.of(model).measure(
+        valid._replace(features=features[: len(split.valid)]), split.valid.inputs
     )
     holdout = Holdout(split.valid.inputs, valid.truth, figures)
-    return replace(model, holdout=holdout, familiarity=model.familiarity.padded(tower))
+    return model.with_stage(model.second_stage, holdout=holdout, familiarity=model.familiarity.padded(tower))

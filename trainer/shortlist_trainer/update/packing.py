@@ -9,9 +9,8 @@ from shortlist_trainer.heads import TreeHead
 from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.fitting import seed_stage
 from shortlist_trainer.model import Holdout, TrainedModel
-from shortlist_trainer.model.memory import Rows
+from shortlist_trainer.reranking import Stacked
 from shortlist_trainer.trees.rescoring import JUDGED_ROWS, calibrate_rescoring, choose_oversampling
-from shortlist_trainer.update.promises import true_scores
 
 
 @torch.no_grad()
@@ -38,7 +37,7 @@ def with_coarse_pass(model: TrainedModel) -> TrainedModel:
     model = replace(model, measured=model.measured | {"flat_temperature": head.flat_temperature(valid)})
     if not (model.calibration and len(model.calibration.truth.ids)):
         return model
-    rows = embedded(model.calibration)
     return replace(
-        model, true_scores=true_scores(head, model.ids, Rows(rows.features, rows.truth), rows.excluded)
+        model,
+        true_scores=Stacked.of(model).true_scores(embedded(model.calibration), model.calibration.inputs),
     )

@@ -1,33 +1,8 @@
 """Keeps the scores behind `coverage` current, from new rows that are scored before they are learned."""
 
 import numpy as np
-import torch
-from torch import Tensor
-
-from shortlist_core.request.planner import Coverage
-from shortlist_trainer.heads import Head
-from shortlist_trainer.model.memory import Rows
 
 MIN_KEPT, MAX_FRESH = 2_000, 5_000
-ROWS_AT_A_TIME = 512
-
-
-def true_scores(head: Head, ids: np.ndarray, rows: Rows, excluded: Tensor | None = None) -> np.ndarray:
-    """As `Coverage.true_scores`. `ids` are those of the head's labels, and `excluded` holds ids too."""
-    positions = np.full(
-        1 + max(ids.max(), -1 if excluded is None else int(excluded.numpy().max(initial=0))), -1
-    )
-    positions[ids] = np.arange(len(ids))
-    truth, longest = rows.truth.renumbered(positions), min(head.label_count, head.max_list_length)
-    excluded = None if excluded is None else torch.from_numpy(np.append(positions, -1))[excluded]
-    scores = [np.zeros(0, np.float32)]
-    for some in torch.arange(len(truth)).split(ROWS_AT_A_TIME) if len(truth) else ():
-        listed, found = head.top_k(rows.values[some], longest, None if excluded is None else excluded[some])
-        part = truth.take(some)
-        scores.append(
-            (listed.numpy()[part.owners] * (found.numpy()[part.owners] == part.ids[:, None])).sum(1)
-        )
-    return Coverage.of(np.concatenate(scores), truth, longest).true_scores
 
 
 def refreshed(old: np.ndarray, fresh: np.ndarray) -> np.ndarray:

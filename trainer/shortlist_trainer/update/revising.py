@@ -11,15 +11,16 @@ from torch import Tensor
 from shortlist_core.data.catalog import Catalog
 from shortlist_core.data.examples import Examples
 from shortlist_core.data.label_sets import LabelSets
-from shortlist_core.format.schema import Figures
+from shortlist_core.format.schema import FIRST_STAGE, Figures
 from shortlist_core.request.options import DEFAULT_K
+from shortlist_core.rerank.blending import Blender
 from shortlist_trainer.dataset.likeness import borrowed
 from shortlist_trainer.heads import Head, TreeHead
-from shortlist_trainer.heads.base import SCORES_AT_A_TIME
+from shortlist_trainer.heads.base import SCORES_AT_A_TIME, Labelled
 from shortlist_trainer.model import TrainedHead
 from shortlist_trainer.model.memory import Memory, Rows
+from shortlist_trainer.reranking import Stacked
 from shortlist_trainer.update.labels import Labels, imprinted, means, parents_of, rebuilt, rerouted
-from shortlist_trainer.update.promises import true_scores
 from shortlist_trainer.update.refitting import Teacher, refitted
 
 M = TypeVar("M", bound=TrainedHead)
@@ -89,10 +90,12 @@ class Revision(Generic[M]):
         memory = self.memory.with_rows(self._at(step), self._weights_by_id)
         return Revised(head, ids, replace(memory, added=self._is_added | memory.added), step, *figures)
 
-    def cross_validated(self, step: float, examples: int) -> np.ndarray:
-        """The added labels' true scores in the first `examples` rows, each half by the other's fit."""
+    def cross_validated(self, step: float, examples: Examples, blender: Blender | None) -> np.ndarray:
+        """The added labels' true scores in the examples, each half by the other's fit."""
         truth, scores = self.rows.truth, [np.zeros(0, np.float32)]
-        entries = np.flatnonzero(self._is_added[truth.ids] & (truth.owners < examples))
+        entries = np.flatnonzero(
+            self._is_added[truth.ids] & (truth.owners < len(examples) - examples.described)
+        )
         entries = entries[np.argsort(truth.ids[entries], kind="stable")]
         for rows in (np.unique(truth.owners[entries[start::2]]) for start in (0, 1)):
             others = self.rows.take(np.setdiff1d(np.arange(len(truth)), rows))
@@ -103,7 +106,11 @@ class Revision(Generic[M]):
             if len(fold_truth.ids):
                 fold = Revision(self.model, self.catalog, others)
                 head, ids = fold._built(fold._refitted(fold._at(step)))
-                scores.append(true_scores(head, ids, Rows(self.rows.values[rows], fold_truth)))
+                tested, inputs = (
+                    Labelled(self.rows.values[rows], fold_truth),
+                    [examples.inputs[row] for row in rows.tolist()],
+                )
+                scores.append(Stacked(head, ids, blender).true_scores(tested, inputs))
         return np.sort(np.concatenate(scores))
 
     @cached_property
@@ -253,10 +260,10 @@ class Revision(Generic[M]):
         known = known[torch.randperm(len(known))[:JUDGED_ROWS].numpy()]
         before = self._found(self.head, self.old.ids, self.rows.take(known))
         k = DEFAULT_K if len(self.old.ids) >= 4 * DEFAULT_K else 1
-        if (
-            np.mean(before <= k)
-            >= record.validation.get(record.loss, {}).get(f"top{k}", 0.5) - MAX_EXTRA_MISSES
-        ):
+        figures = record.validation.get(f"{record.loss}, {FIRST_STAGE}") or record.validation.get(
+            record.loss, {}
+        )
+        if np.mean(before <= k) >= figures.get(f"top{k}", 0.5) - MAX_EXTRA_MISSES:
             return False
         half = self._built(self._refitted(self.rows.take(known[::2])))
         gains = (self._found(*half, self.rows.take(known[1::2])) == 1).astype(float) - (before[1::2] == 1)
@@ -292,8 +299,12 @@ def counted(model: M, catalog: Catalog, examples: Examples) -> M:
     """With the examples in its counts, which go by the ids of `catalog`."""
     successors = _successors(catalog)
     counts, keys, record = model.counts, model.training_keys, model.record
+    kept = np.flatnonzero(successors[: len(model.catalog)] >= 0)
+    has_examples = (
+        np.bincount(successors[kept], model.has_examples[kept], len(catalog)) > 0
+    ) | examples.labels_with_rows
+    model = replace(model, has_examples=has_examples)
     if counts is not None:
-        kept = np.flatnonzero(successors[: len(counts)] >= 0)
         counts = np.bincount(successors[kept], counts[kept], len(catalog))
         counts = (counts + examples.targets.counts(len(catalog))).astype(np.float32)
         record = replace(record, total_weight=record.total_weight + float(examples.targets.weights.sum()))

@@ -1,0 +1,26 @@
+"""Which source suits a model, and how a stored one is opened."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from shortlist_core.data.catalog import Catalog
+from shortlist_core.format.compiled import WordIndex, load_arrays
+from shortlist_core.format.files import ModelFiles
+from shortlist_core.rerank.blending import Blender, Source
+from shortlist_core.rerank.word_index import indexed
+from shortlist_core.rerank.words import Words
+
+
+def words_for(kind: str, fields: Sequence[dict[str, Any]] | None, catalog: Catalog) -> Source | None:
+    """Where both the inputs and the labels have texts."""
+    has_text = kind == "text" or any(field["type"] == "text" for field in fields or ())
+    return Words(indexed(catalog), fields) if has_text and catalog.texts else None
+
+
+def stored_source(files: ModelFiles) -> Source:
+    return Words(load_arrays(WordIndex, files), files.manifest.preprocessing.fields)
+
+
+def open_blender(files: ModelFiles, catalog: Catalog) -> Blender:
+    stage, multilabel = files.manifest.second_stage, bool(files.manifest.head.multilabel)
+    return Blender(stored_source(files), stage, files.has_examples(), catalog.active, multilabel)
