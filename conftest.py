@@ -12,6 +12,7 @@ pytest_plugins = [
     "tests.triton_fixtures",
     "tests.target_fixtures",
     "tests.device_fixtures",
+    "tests.shop_fixtures",
 ]
 
 

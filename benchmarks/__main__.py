@@ -28,6 +28,7 @@ PARTS = {
     "next_item": Part("inference", reads_data=True),
     "targets": Part("training", reads_data=True),
     "search": Part("catalog", reads_data=True),
+    "recommending": Part("catalog", reads_data=True),
     "few_shot": Part("catalog", reads_data=True),
     "updates": Part("catalog", reads_data=True),
     "month": Part("catalog", reads_data=True),

@@ -117,6 +117,7 @@ def _data_facts(model: Description, label_count: int) -> dict[str, str]:
         "retired": f"{len(model.retired):,} more: {some_of(quoted(model.retired))}" * bool(model.retired),
         "former names": f"{len(renames):,}: {some_of(renames)}" * bool(renames),
         "attributes": typed(model.attributes),
+        "repeats": "ranked by default" * bool(model.repeats),
     }
     return {name: fact for name, fact in facts.items() if fact}
 

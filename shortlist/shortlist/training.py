@@ -58,6 +58,7 @@ def train(
     weight_column: str | None = None,
     weights: Any = None,
     user_column: str | None = None,
+    basket_column: str | None = None,
     column_types: Mapping[str, str] | None = None,
     catalog: Any = None,
     catalog_id_column: str | None = None,
@@ -79,6 +80,7 @@ def train(
     several labels. A row counts as often as its `weight_column` says, or `weights` beside separate labels.
     Several input columns make a record, whose inferred types `column_types` overrides. With `user_column`,
     the rows are events, in the order of `time_column`, and the model ranks the next item of a history.
+    With `basket_column` too, it ranks the items of the next basket.
 
     `catalog` is a file or a data frame of the labels, with their texts and attributes; it can stand in for
     `data`. Its columns of ids and texts are found, unless `catalog_id_column` and `catalog_text_column`
@@ -95,6 +97,7 @@ def train(
         time=time_column if user_column else None,
         weight=weight_column,
         user=user_column,
+        basket=basket_column,
         separator=label_separator,
         multilabel=multi_label,
         types={} if column_types is None else column_types,

@@ -69,14 +69,19 @@ def files(pairs, vectors, image_pairs, tmp_path_factory):
     tagged = tagged_rows(150, 0)
     for name in ("articles.csv", "articles-test.csv"):
         tagged.assign(labels=tagged["labels"].map("|".join)).to_csv(folder / name, index=False)
-    clicks = [(text, "DE", label, 2) for text, label in pairs[:120]]
-    write_csv(folder / "clicks.csv", clicks, ("query", "country", "item", "clicks"))
     skus = {label: f"sku-{at}" for at, label in enumerate(dict.fromkeys(label for _, label in pairs[:140]))}
     for name, rows in (("queries.csv", pairs[:120]), ("new-queries.csv", pairs[120:125])):
         write_csv(folder / name, [(text, skus[label]) for text, label in rows])
-    products = [(sku, label, "shoes", 20 + len(label)) for label, sku in list(skus.items())[:6]]
-    write_csv(folder / "products.csv", products, ("id", "text", "section", "price"))
-    event_rows(60, 0).rename(columns={"day": "time"}).to_csv(folder / "events.csv", index=False)
+    for name in ("clicks.csv", "judgments.csv"):
+        write_csv(
+            folder / name,
+            [(text, skus[label], 2) for text, label in pairs[:120]],
+            ("query", "item", "clicks"),
+        )
+    products = [(sku, label, "shoes", "Makita", 20 + len(label)) for label, sku in list(skus.items())[:6]]
+    write_csv(folder / "products.csv", products, ("id", "text", "section", "brand", "price"))
+    for seed, name in enumerate(("events.csv", "today.csv")):
+        event_rows(60, seed).rename(columns={"day": "time"}).to_csv(folder / name, index=False)
     (folder / "token").write_text("a-secret")
     trustme.CA().cert_pem.write_to_path(folder / "ca.pem")
     save_small_bert(

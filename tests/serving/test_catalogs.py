@@ -11,6 +11,7 @@ from shortlist_core.format.schema import LABELS
 from shortlist_core.runtime.ranker import Ranker
 from shortlist_serving.repository.publishing import publish, rollback
 from tests.model_fixtures import run_cli
+from tests.shop_fixtures import PAGE_OPTIONS
 from tests.triton_fixtures import CATALOG_OPTIONS, altered, under_load, wait_until
 
 
@@ -29,6 +30,23 @@ def test_both_clients_filter_as_ranker_does(serve_too, catalog_models, vectors, 
         assert sorted(client.rank(row, allow=["item 1", "item 2", "item 3"]).labels) == ["first", "item 3"]
         with pytest.raises(InputError, match="unknown attribute 'size'; the attributes are 'colour'"):
             client.rank_many([row], where={"size": 3})
+
+
+def test_both_clients_match_words_and_cut_pages_as_ranker_does(
+    serve_too, search_tree_model, assert_same_rankings
+):
+    address, query = serve_too(search_tree_model, "shop"), "makita dril"
+    expected = [Ranker.load(search_tree_model, threads=1).rank(query, **own) for own in PAGE_OPTIONS]
+
+    async def together():
+        async with AsyncClient(address, "shop") as client:
+            await client.rank(query)
+            return await asyncio.gather(*(client.rank(query, **own) for own in PAGE_OPTIONS))
+
+    with Client(address, "shop") as client:
+        for served in (asyncio.run(together()), [client.rank(query, **own) for own in PAGE_OPTIONS]):
+            assert_same_rankings(served, expected)
+            assert [ranking.details for ranking in served] == [ranking.details for ranking in expected]
 
 
 def test_an_update_comes_and_goes_under_load_and_ids_keep_their_meaning(

@@ -50,7 +50,9 @@ MIN_LABELS_FOR_LINEAR_ROUTERS = 25_000
 """A search's time is the bytes that it reads. Twice the clusters without a hidden layer read 40% fewer."""
 HUGE_TREE_LABELS = 128_000
 
-MIN_RERANKING_GAIN = 0.01
+MIN_REPEAT_SHARE = 0.01
+"""Where more of the events repeat an item of their history, those items are ranked too."""
+MIN_RERANKING_GAIN = 0.002
 """The share of the log loss that a second stage must save on validation."""
 MIN_TEXT_HITS = 0.5
 """Words are matched in any case if BM25 alone lists so many of the true labels among its first ten."""
@@ -94,6 +96,11 @@ class Shape:
     has_spaces: bool = True
     image_side: int = 0
     """The longest of the images' shorter sides."""
+    baskets: bool = False
+    repeat_share: float = 0.0
+    """The share of the events whose item is in their history."""
+    simultaneous_share: float = 0.0
+    """The share that have their user's and their time in common with another, though no baskets are named."""
     described_labels: int = 0
     """Those with a text in the catalog, or with no row."""
     label_texts: bool = False
@@ -132,6 +139,7 @@ class TowerPlan(NamedTuple):
     """Whether only a text's start gives runs of characters."""
     max_tokens: int | None = None
     image_size: int | None = None
+    repeats: bool = False
 
     @property
     def pretrained(self) -> bool:
@@ -329,6 +337,10 @@ def _tower(
         fields["max_tokens"] = options.max_tokens or (
             DOCUMENT_WORDS if shape.cut_share > MAX_CUT_SHARE else None
         )
+    elif kind == "history":
+        fields["repeats"] = repeats = shape.repeat_share > MIN_REPEAT_SHARE
+        reason = f"{shape.repeat_share:.1%} of the events repeat an item of their history"
+        choice = Choice("repeats", "ranked by default" if repeats else "left out by default", reason)
     elif (
         kind == "vision"
         and not (options.encoder or options.image_size)
@@ -452,14 +464,20 @@ def _split(shape: Shape, options: TrainConfig, solver: str) -> tuple[float, Choi
         return 0.0, Choice("held out", "the rows given", "they are never trained on")
     share = options.valid_fraction or default_holdout(shape.distinct_rows) / shape.distinct_rows
     what = {
-        "user_column": "each user's last event",
+        "user_column": "users' last baskets" if shape.baskets else "users' last events",
         "time_column": f"the latest {share:.0%}",
         "group_column": f"{share:.0%} of the groups",
     }.get(
         shape.held_out_by or "",
         f"{share:.0%} of the {'rows' if options.split == 'row' else 'distinct inputs'}",
     )
-    return share, Choice("held out", what, "to choose and calibrate on; a last pass then learns them too")
+    reason = "to choose and calibrate on; a last pass then learns them too"
+    if shape.simultaneous_share > 0.5:
+        reason += (
+            f". {shape.simultaneous_share:.0%} of the events share their time with another: "
+            "to predict the next basket and not the next line of this one, give --basket-column"
+        )
+    return share, Choice("held out", what, reason)
 
 
 def _head(shape: Shape, options: TrainConfig) -> tuple[str, TreePlan, Choice]:
@@ -484,6 +502,10 @@ def _head(shape: Shape, options: TrainConfig) -> tuple[str, TreePlan, Choice]:
 def _source(shape: Shape) -> Choice | None:
     if shape.label_texts:
         return Choice("second stage", "words", "the labels have texts; validation may drop it")
+    if shape.kind == "history":
+        return Choice(
+            "second stage", "history", "counts of repeats and of what follows; validation may drop it"
+        )
     return None
 
 

@@ -38,7 +38,9 @@ Search = Callable[[list[str]], list[list[str]]]
 class Shop:
     def __init__(self, data: Path, name: str) -> None:
         self.data, self.name = data, name
-        self.catalog, self.clicks, self.valid, self.test = (frame(data, name, part) for part in ("labels", "train", "valid", "test"))
+        self.catalog, self.clicks, self.valid, self.test = (
+            frame(data, name, part) for part in ("labels", "train", "valid", "test")
+        )
         self.ids, self.texts = self.catalog["id"].astype(str).to_numpy(), self.catalog["text"].tolist()
         self.flags = "--catalog", str(split_file(data, name, "labels")), "--weight-column", "weight"
 
@@ -85,13 +87,19 @@ def ndcg(lists: list[list[str]], judged: Any) -> float:
     discounts, total = 1 / np.log2(np.arange(K) + 2), 0.0
     for listed, labels, grades in zip(lists, judged["labels"], judged["grades"], strict=True):
         gains, best = dict(zip(map(str, labels), grades, strict=True)), np.sort(grades)[::-1][:K]
-        total += np.array([gains.get(label, 0) for label in listed]) @ discounts[: len(listed)] / (best @ discounts[: len(best)])
+        total += (
+            np.array([gains.get(label, 0) for label in listed])
+            @ discounts[: len(listed)]
+            / (best @ discounts[: len(best)])
+        )
     return total / len(lists)
 
 
 def recall(lists: list[list[str]], judged: Any, counted: Callable[[str], bool]) -> float:
     pairs = zip(lists, judged["labels"], strict=True)
-    return float(np.mean([str(label) in listed for listed, labels in pairs for label in labels if counted(str(label))]))
+    return float(
+        np.mean([str(label) in listed for listed, labels in pairs for label in labels if counted(str(label))])
+    )
 
 
 def blind_to_clicks(folder: Path) -> Ranker:
@@ -109,7 +117,9 @@ def quality(data: Path) -> None:
     rows: dict[str, dict[str, str]] = {}
     for shop in (Shop(data, name) for name in SHOPS):
         alone = shortlist.train(catalog=shop.catalog, out=WORK / "catalog_alone", quiet=True).folder
-        countries = shop.clicks.assign(country=np.random.default_rng(0).choice(["US", "CA"], len(shop.clicks)))
+        countries = shop.clicks.assign(
+            country=np.random.default_rng(0).choice(["US", "CA"], len(shop.clicks))
+        )
         columns = "--input-column", "text", "--input-column", "country"
         two = Ranker.load(trained_on(countries, "two_columns", *shop.flags, *columns, **CACHED)[0])
         searches = {
@@ -125,7 +135,9 @@ def quality(data: Path) -> None:
         clicked = set(shop.clicks["label"].astype(str))
         for title, search in searches.items():
             lists = search(shop.test["text"].tolist())
-            rows.setdefault(title, {"System": title})[f"{shop.name}, NDCG@10 %"] = percent(ndcg(lists, shop.test))
+            rows.setdefault(title, {"System": title})[f"{shop.name}, NDCG@10 %"] = percent(
+                ndcg(lists, shop.test)
+            )
             unclicked = recall(lists, shop.test, lambda label: label not in clicked)  # noqa: B023
             rows[title][f"{shop.name}, unclicked %"] = percent(unclicked)
     publish_table("search", list(rows.values()))
@@ -135,38 +147,77 @@ def with_typo(query: str, generator: np.random.Generator) -> str:
     """One letter of its longest word is dropped, doubled, replaced or swapped with the next."""
     word = max(query.split(), key=len)
     at, letter = generator.integers(max(1, len(word) - 1)), generator.choice(list("etaoinsrhl"))
-    edits = word[at + 1 :], word[at] + word[at:], letter + word[at + 1 :], word[at + 1 : at + 2] + word[at] + word[at + 2 :]
+    edits = (
+        word[at + 1 :],
+        word[at] + word[at:],
+        letter + word[at + 1 :],
+        word[at + 1 : at + 2] + word[at] + word[at + 2 :],
+    )
     return query.replace(word, word[:at] + edits[generator.integers(4)], 1)
 
 
 def questions(data: Path) -> None:
     rows, generator = [], np.random.default_rng(0)
     for shop in (Shop(data, name) for name in SHOPS):
-        queries, judged = shop.test["text"].tolist(), [set(map(str, labels)) for labels in shop.test["labels"]]
+        queries, judged = (
+            shop.test["text"].tolist(),
+            [set(map(str, labels)) for labels in shop.test["labels"]],
+        )
         words = [set(text.lower().split()) for text in shop.texts]
-        counts, is_code = Counter(word for own in words for word in own), re.compile(r"(?=.*[a-z])(?=.*\d)[a-z\d-]{6,}").fullmatch
-        codes = [(word, {label}) for own, label in zip(words, shop.ids, strict=True) for word in sorted(own) if counts[word] == 1 and is_code(word)]
+        counts, is_code = (
+            Counter(word for own in words for word in own),
+            re.compile(r"(?=.*[a-z])(?=.*\d)[a-z\d-]{6,}").fullmatch,
+        )
+        codes = [
+            (word, {label})
+            for own, label in zip(words, shop.ids, strict=True)
+            for word in sorted(own)
+            if counts[word] == 1 and is_code(word)
+        ]
         probes = {
-            "An id, first": ([(label, {label}) for label in generator.permutation(shop.ids)[:PROBES].tolist()], 1),
+            "An id, first": (
+                [(label, {label}) for label in generator.permutation(shop.ids)[:PROBES].tolist()],
+                1,
+            ),
             "A model number, first": (codes[:PROBES], 1),
             "The same without hyphens": ([(code.replace("-", ""), own) for code, own in codes[:PROBES]], 1),
             "A query, in the top 10": (list(zip(queries, judged, strict=True)), K),
-            "With a typo": ([(with_typo(query, generator), own) for query, own in zip(queries, judged, strict=True)], K),
-            "With four letters of its last word": ([(re.sub(r"(\S{4})\S*$", r"\1", query), own) for query, own in zip(queries, judged, strict=True)], K),
+            "With a typo": (
+                [(with_typo(query, generator), own) for query, own in zip(queries, judged, strict=True)],
+                K,
+            ),
+            "With four letters of its last word": (
+                [
+                    (re.sub(r"(\S{4})\S*$", r"\1", query), own)
+                    for query, own in zip(queries, judged, strict=True)
+                ],
+                K,
+            ),
         }
-        searches = {"Shortlist": ours(Ranker.load(shop.with_clicks)), "BM25": shop.by(shop.bm25), "Trigrams": shop.by(shop.trigrams)}
+        searches = {
+            "Shortlist": ours(Ranker.load(shop.with_clicks)),
+            "BM25": shop.by(shop.bm25),
+            "Trigrams": shop.by(shop.trigrams),
+        }
         for title, (pairs, k) in probes.items():
             if len(pairs) >= 30:
                 rows.append(row := {"Shop": shop.name, "The query": title})
                 for name, search in searches.items():
                     found = zip(search([query for query, _ in pairs]), pairs, strict=True)
-                    row[f"{name} %"] = percent(np.mean([bool(own.intersection(listed[:k])) for listed, (_, own) in found]))
+                    row[f"{name} %"] = percent(
+                        np.mean([bool(own.intersection(listed[:k])) for listed, (_, own) in found])
+                    )
         new = set(sorted(set().union(*judged) - set(shop.clicks["label"].astype(str)))[:PROBES])
         shop.catalog[~np.isin(shop.ids, list(new))].to_parquet(earlier := WORK / "earlier_catalog.parquet")
-        folder = trained_on(shop.clicks, "before_new_stock", "--catalog", str(earlier), *shop.flags[2:], **CACHED)[0]
+        folder = trained_on(
+            shop.clicks, "before_new_stock", "--catalog", str(earlier), *shop.flags[2:], **CACHED
+        )[0]
         shortlist.update(folder, catalog=shop.catalog, quiet=True)
         searches["Shortlist"] = ours(Ranker.load(folder))
-        found_new = {f"{name} %": percent(recall(search(queries), shop.test, new.__contains__)) for name, search in searches.items()}
+        found_new = {
+            f"{name} %": percent(recall(search(queries), shop.test, new.__contains__))
+            for name, search in searches.items()
+        }
         rows.append({"Shop": shop.name, "The query": "For an item that `update` added", **found_new})
     publish_table("search-questions", rows)
 
@@ -185,7 +236,17 @@ def speed(data: Path) -> None:
         timers = {title: partial(timed_calls, rank, queries) for title, rank in ranks.items()}
         seconds = in_turns(timers | {"bm25s alone": partial(worker.time, "best", queries)})
     base = seconds["`ngram` alone"]
-    publish_table("search-speed", [{"One query, k = 10": title, "µs": microseconds(mean_time(own)), "Of `ngram` alone": speed_ratio(own, base)} for title, own in seconds.items()])
+    publish_table(
+        "search-speed",
+        [
+            {
+                "One query, k = 10": title,
+                "µs": microseconds(mean_time(own)),
+                "Of `ngram` alone": speed_ratio(own, base),
+            }
+            for title, own in seconds.items()
+        ],
+    )
 
 
 TABLES = {table.__name__: table for table in (quality, questions, speed)}

@@ -35,6 +35,8 @@ class Columns:
     judged: bool = False
     user: str | None = None
     """With it, the rows are events, and the inputs each user's earlier labels."""
+    basket: str | None = None
+    """Events that share it happened at once, so none of them is in another's history."""
     separator: str | None = None
     multilabel: bool = False
     """Whether the labels are sets, even if no row shows it."""
@@ -50,7 +52,7 @@ class Columns:
     """What a model's training data had, which stands in for what is not given."""
 
     def __post_init__(self) -> None:
-        for role in ("label", "group", "time", "weight", "user", "grade"):
+        for role in ("label", "group", "time", "weight", "user", "grade", "basket"):
             if not isinstance(name := getattr(self, role), str | None):
                 raise InputError(f"{role}_column is the name of one column, not {name!r:.80}")
         if not isinstance(self.input, str | None):
@@ -71,6 +73,8 @@ class Columns:
                 raise InputError(
                     f"unknown type {kind!r:.40} for {name!r:.60}; choose from {', '.join(TYPES)}"
                 )
+        if self.basket and not (self.user or self.model):
+            raise InputError("--basket-column groups the events of a user; give --user-column too")
         if self.user and (self.input or self.separator or self.multilabel or self.types or self.group):
             raise InputError(
                 "with --user-column, the input is the user's earlier items and the label is the next one; "
@@ -89,7 +93,7 @@ class Columns:
         model = self.model or Description("")
         trained = [model.input_column, model.label_column, model.user_column, *model.fields]
         trained += [model.time_column, model.weight_column]
-        others = [self.group, self.time, self.weight, self.user, self.grade]
+        others = [self.group, self.time, self.weight, self.user, self.grade, self.basket]
         return [*self.inputs, *self._labels, *filter(None, others + trained)]
 
     @property
@@ -113,9 +117,16 @@ class Columns:
         grade = self.grade or next(found, None)
         columns = replace(self, weight=weight, grade=grade, spellings=model.spellings or {})
         if model.user_column and not self.input and (self.user or not _has(table, model.input)):
-            return replace(columns, user=self.user or model.user_column, time=self.time or model.time_column)
+            columns = replace(
+                columns, user=self.user or model.user_column, time=self.time or model.time_column
+            )
+            return replace(columns, basket=self.basket or model.basket_column, grade=None)
         multilabel = self.multilabel or model.multilabel
         return replace(columns, separator=self.separator or model.label_separator, multilabel=multilabel)
+
+    def holds_events(self, table: Table) -> bool:
+        user = self.model.user_column if self.model and not self.input else None
+        return _has(table, user) and not _has(table, "history") and self.has_label(table)
 
     def find_input(self, table: Table) -> str | dict[str, str]:
         """The one column; or for a record, each field's column."""

@@ -27,9 +27,9 @@ class Histories(Sequence[list[str]]):
         )
 
     @classmethod
-    def of_events(cls, users: np.ndarray, items: np.ndarray, catalog: Catalog) -> Self:
-        """What came before each event, of events that are sorted by user and then by time."""
-        ends = np.arange(len(users))
+    def of_events(cls, users: np.ndarray, baskets: np.ndarray, items: np.ndarray, catalog: Catalog) -> Self:
+        """What came before each event's basket, of events that are sorted by user and then by time."""
+        ends = np.maximum.accumulate(np.arange(len(users)) * (np.diff(baskets, prepend=-1) != 0))
         return cls(catalog, items, np.maximum(np.searchsorted(users, users), ends - MAX_HISTORY_ITEMS), ends)
 
     def renumbered(self, ids: np.ndarray, catalog: Catalog) -> Self:

@@ -13,6 +13,7 @@ import numpy as np
 
 from shortlist_core.data.catalog import Catalog
 from shortlist_core.data.columns import LABEL, Columns, input_cell
+from shortlist_core.data.event_logs import events_since, in_order, last_events
 from shortlist_core.data.events import Histories
 from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.data.labels import check_labels, read_labels
@@ -25,7 +26,7 @@ from shortlist_core.errors import DataError, InputError
 from shortlist_core.inputs import KINDS
 from shortlist_core.limits import MAX_ROW_LABELS
 from shortlist_core.request.columns import column_names, holds_numbers
-from shortlist_core.system.progress import note, warn
+from shortlist_core.system.progress import warn
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Examples:
     """As the source spells them. Inputs that came without a table have none."""
     unused_columns: Sequence[str] = ()
     groups: np.ndarray | None = None
+    group_names: Sequence[str] = ()
+    """By their numbers."""
     times: np.ndarray | None = None
     fields: Sequence[dict[str, Any]] = ()
     """A record's fields, once their types are inferred: each a `Field`."""
@@ -135,19 +138,6 @@ def warn_of_overlap(examples: Examples, training_keys: np.ndarray) -> None:
         )
 
 
-def warn_of_repeats(examples: Examples) -> None:
-    """Warn of targets that are already in their history, which are misses without `repeats`."""
-    if isinstance(histories := examples.inputs, Histories):
-        spans = zip(histories.starts, histories.ends, examples.targets.ids, strict=True)
-        if rows := [
-            row for row, (start, end, item) in enumerate(spans) if item in histories.items[start:end]
-        ]:
-            warn(
-                f"in {len(rows):,} of {len(examples):,} rows the next item is in the history already, so "
-                f"they are misses unless --repeats is given; the first is {examples.place(rows[0])}"
-            )
-
-
 def read_examples(
     data: Any,
     labels: Any = None,
@@ -183,11 +173,15 @@ def read_examples(
     return _examples(table, columns)
 
 
-def examples_to_judge(data: Any, labels: Any, columns: Columns, encoding: str | None) -> Examples:
-    """`read_examples`, but of a log of events only each user's last."""
+def examples_to_judge(
+    data: Any, labels: Any, columns: Columns, encoding: str | None, since: str | None = None
+) -> Examples:
+    """`read_examples`, but of a log of events only each user's last event or basket, or all `since` a time."""
     examples = read_examples(data, labels, replace(columns, judged=True), encoding)
     if columns.time and not examples.columns.user:
         raise InputError("--time-column orders the events of a user; give --user-column too")
+    if since is not None:
+        return events_since(examples, since)
     return examples.take(last_events(examples).tolist()) if examples.columns.user else examples
 
 
@@ -255,6 +249,7 @@ def _examples(table: Table, columns: Columns) -> Examples:
     )
     are_lists = not all(isinstance(label, str) for label in labels)
     targets = LabelSets.of(lists if are_lists else labels, catalog.ids)
+    group_names, groups = np.unique(rows.groups, return_inverse=True)
     examples = Examples(
         kind,
         Histories.of_lists(inputs, catalog) if kind == "history" and not found.user else inputs,
@@ -267,42 +262,18 @@ def _examples(table: Table, columns: Columns) -> Examples:
         unused_columns=[]
         if table.unit == "file"
         else [name for name in table.columns if name not in rows.used],
-        groups=np.unique(rows.groups, return_inverse=True)[1] if rows.groups else None,
+        groups=groups if rows.groups else None,
+        group_names=group_names.tolist(),
         times=rows.times,
         positions=rows.positions,
     )
     if kind == "history" and (are_lists or columns.multilabel):
         raise DataError(f"{table.name}: a history has one next item, so its labels cannot be lists")
     if found.user:
-        return _of_events(examples)
+        return in_order(examples, rows.baskets)
     if rows.grades:
         return _with_grades(examples, rows.grades)
     return _with_joined_pairs(examples) if columns.multilabel and not are_lists else examples
-
-
-def _of_events(events: Examples) -> Examples:
-    """Each event with its user's earlier ones as the input. Equal times keep the order of the file."""
-    keys = [key for key in (events.times, events.groups) if key is not None]
-    order = np.lexsort(keys)
-    if events.times is not None:
-        keys.append(events.targets.ids)
-        alike = np.lexsort(keys)
-        copies = alike[1:][np.all([key[alike[1:]] == key[alike[:-1]] for key in keys], axis=0)]
-        if len(copies):
-            note(
-                f"Left out {len(copies):,} event(s) with the user, item and time of another; "
-                f"the first is at {events.place(copies.min())}"
-            )
-            order = order[~np.isin(order, copies)]
-    events = events.take(order.tolist())
-    assert events.groups is not None
-    return replace(events, inputs=Histories.of_events(events.groups, events.targets.ids, events.catalog))
-
-
-def last_events(events: Examples) -> np.ndarray:
-    """The position of each user's last one."""
-    assert events.groups is not None
-    return np.flatnonzero(np.diff(events.groups, append=-1))
 
 
 def _with_joined_pairs(pairs: Examples) -> Examples:

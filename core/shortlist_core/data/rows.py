@@ -32,6 +32,7 @@ class LabelledRows(NamedTuple):
     weights: np.ndarray
     groups: list[str]
     """Or the users of events. It is empty without its column."""
+    baskets: list[str]
     times: np.ndarray | None
     positions: list[int]
     grades: list[dict[str, float]]
@@ -40,7 +41,7 @@ class LabelledRows(NamedTuple):
 
 def read_rows(table: Table, columns: Columns) -> LabelledRows:
     asked = {"group": columns.group, "time": columns.time, "weight": columns.weight, "user": columns.user}
-    asked |= {"grade": columns.grade}
+    asked |= {"grade": columns.grade, "basket": columns.basket}
     roles = {role: find_column(table, [name], f"--{role}-column") for role, name in asked.items() if name}
     source, label_name = roles.get("user") or columns.find_input(table), columns.find_label(table)
     sources = [source] if isinstance(source, str) else list(source.values())
@@ -127,6 +128,7 @@ def read_rows(table: Table, columns: Columns) -> LabelledRows:
         labels,
         np.array(weights, np.float32),
         groups,
+        list(map(str, others.get("basket", ()))),
         times,
         positions,
         read_cells(

@@ -89,7 +89,7 @@ class Blocks(NamedTuple):
     @classmethod
     def none(cls) -> Self:
         parts = np.zeros((0, 0), np.uint8), np.zeros(0, np.float32), np.zeros(0, np.int64)
-        return cls(*map(read_only, parts))
+        return cls(*map(read_only, parts))  # type: ignore[arg-type]
 
 
 def _rounded(weights: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
@@ -158,16 +158,26 @@ class WordIndex(NamedTuple):
     label_terms: np.ndarray  # each label's terms, in the order of its text
 
 
-Arrays = TypeVar("Arrays", Layer, Blocks, SearchTree, NgramBag, Lexicon, WordIndex)
+class Successors(NamedTuple):
+    """The items that came right after item i are items[starts[i] : starts[i + 1]], the commonest first."""
 
-_STEMS = {Layer: "labels", SearchTree: "tree", NgramBag: "ngrams", Lexicon: "lexicon", WordIndex: "words"}
-_FOLDERS: dict[type, str] = {WordIndex: RERANK_FOLDER}
+    starts: np.ndarray
+    items: np.ndarray
+    counts: np.ndarray
+    twins: np.ndarray  # [items]: itself; or for one without events, the item whose text is most like its own
+
+
+Arrays = TypeVar("Arrays", bound=NamedTuple)
+
+_STEMS: dict[type, str] = {Layer: "labels", SearchTree: "tree", NgramBag: "ngrams", Lexicon: "lexicon"}
+_STEMS |= {WordIndex: "words", Successors: "successors"}
+_FOLDERS: dict[type, str] = {WordIndex: RERANK_FOLDER, Successors: RERANK_FOLDER}
 FIRST_CHILD = f"{COMPILED_FOLDER}/tree.first_child.npy"
 GATE = "gate"
 """The stem of the layer that scores a cascade's n-grams."""
 
 
-def save_arrays(arrays: Arrays, folder: Path, stem: str | None = None) -> list[str]:
+def save_arrays(arrays: Any, folder: Path, stem: str | None = None) -> list[str]:
     """Write one .npy file per array that is there, and return their names."""
     (folder / (place := _FOLDERS.get(type(arrays), COMPILED_FOLDER))).mkdir(exist_ok=True)
     stem, names = stem or _STEMS[type(arrays)], []
@@ -195,4 +205,4 @@ def load_arrays(kind: type[Arrays], files: ModelFiles, stem: str | None = None) 
             parts[field] = files.span(GRAPH_WEIGHTS, Span(**shared))
         else:
             parts[field] = files.array(f"{_FOLDERS.get(kind, COMPILED_FOLDER)}/{stem}.{field}.npy")
-    return kind(**parts)
+    return kind(**parts)  # type: ignore[call-overload]

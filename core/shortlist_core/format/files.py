@@ -140,6 +140,8 @@ class ModelFiles:
             record.weight_column,
             record.spellings,
             np.flatnonzero(~self.has_examples()).tolist() or None,
+            record.basket_column,
+            manifest.preprocessing.repeats,
         )
 
     def verify(self, names: Iterable[str]) -> None:

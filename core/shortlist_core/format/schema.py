@@ -259,6 +259,7 @@ class TrainingRecord:
     label_separator: str | None = None
     user_column: str | None = None
     time_column: str | None = None
+    basket_column: str | None = None
     weight_column: str | None = None
     spellings: dict[str, str] | None = None
     """The `weight` and `time` columns' decimal marks, or "dmy" or "mdy"."""
@@ -357,6 +358,8 @@ class Description:
     spellings: dict[str, str] | None = None
     without_examples: list[int] | None = None
     """The ids of the labels that no training row has."""
+    basket_column: str | None = None
+    repeats: bool | None = None
 
 
 class CatalogColumns(NamedTuple):

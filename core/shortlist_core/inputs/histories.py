@@ -1,6 +1,7 @@
 """Histories: lists of items, oldest first, whose next item is to be ranked. The items are the labels."""
 
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -62,6 +63,8 @@ def checked_history(value: Any) -> list[str]:
         value = value.tolist()
     if len(value) > MAX_HISTORY_ITEMS:
         raise InputError(f"the history has {len(value):,} items; the limit is {MAX_HISTORY_ITEMS:,}")
+    if set(map(type, value)) <= {str}:
+        return list(value)
     return [item if type(item) is str else _item_name(item) for item in value]
 
 
@@ -73,7 +76,7 @@ def _item_name(item: object) -> str:
 
 
 class History(NamedTuple):
-    ids: list[int]
+    ids: np.ndarray
     """The ids of the items that the model knows, newest first."""
     unknown: int
 
@@ -86,9 +89,15 @@ class HistoryPreprocessor(Preprocessor):
         self.settings, self.catalog = settings, catalog
 
     def prepare(self, value: object) -> History:
-        items, known = checked_history(value), self.catalog.ids
-        ids = [known[item] for item in reversed(items) if item in known]
-        return History(ids, len(items) - len(ids))
+        known = self.catalog.ids
+        if type(value) is list and len(value) <= MAX_HISTORY_ITEMS:
+            try:  # most histories hold only known names, which need no other check
+                return History(np.fromiter(map(known.__getitem__, reversed(value)), np.int64, len(value)), 0)
+            except (KeyError, TypeError):
+                pass
+        items = checked_history(value)
+        ids = np.fromiter(map(known.get, reversed(items), repeat(-1)), np.int64, len(items))
+        return History(ids := ids[ids >= 0], len(items) - len(ids))
 
     def batches(self, rows: Sequence[History]) -> Iterator[list[int]]:
         return batches_by_length([1] * len(rows), ROWS_PER_BATCH)
@@ -97,7 +106,7 @@ class HistoryPreprocessor(Preprocessor):
         width = self.settings.max_items
         ids = np.zeros((len(rows), width), np.int64)  # 0 pads, so a label's id stands as id + 1
         for position, row in enumerate(rows):
-            ids[position, : len(row.ids)] = [label + 1 for label in row.ids[:width]]
+            ids[position, : len(row.ids)] = row.ids[:width] + 1
         return {self.feeds[0]: ids}
 
     def example(self) -> Any:

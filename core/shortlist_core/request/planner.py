@@ -172,12 +172,14 @@ class RequestPlanner:
         self.index.check("include", (name for name in options.include if name != TEXT))
         return tuple(options.include)
 
-    def without(self, plan: Plan, held: list[int]) -> Plan:
+    def without(self, plan: Plan, held: np.ndarray) -> Plan:
         """The plan for one history, whose own items are denied too."""
-        if plan.repeats or not held:
+        if plan.repeats or not len(held):
             return plan
         (k, epsilon, allow, denied, selection), length, *cuts = plan
-        deny = np.array(sorted({*held, *denied.tolist()}))
+        deny = np.sort(np.append(held, denied) if len(denied) else held)
+        if (again := deny[1:] == deny[:-1]).any():  # np.unique takes several times as long
+            deny = np.delete(deny, again.nonzero()[0])
         deny = deny[self.catalog.active[deny]] if self.catalog.retired else deny
         if len(allow) and not selection:
             allow = np.setdiff1d(allow, deny, assume_unique=True)

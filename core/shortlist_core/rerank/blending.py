@@ -12,8 +12,8 @@ import numpy as np
 from shortlist_core.format.compiled import read_only
 from shortlist_core.format.schema import SecondStage
 from shortlist_core.request.batch import Query
-from shortlist_core.runtime.compiled.selection import NOTHING, padded, ranked_positions
 from shortlist_core.runtime.compiled.kernels import SIGMOID, SOFTMAX, to_log_probabilities
+from shortlist_core.runtime.compiled.selection import NOTHING, padded, ranked_positions
 from shortlist_core.system.jit import bound, compiled
 
 SHARED_FEATURES = ("first_stage", "bias", "no_examples")
@@ -143,12 +143,14 @@ def _blended(
     for i in range(len(pool)):
         pinned = 1 if features[i, 0] > pin else pinned + (features[i, 0] == pin)
         pin, colds = max(pin, features[i, 0]), colds + cold[pool[i]]
-    if colds and len(weights) > 1:  # clicks on other labels must not bury one that has none
-        alone = _linked(design, weights[1], others, multilabel)
+    if len(weights) > 1:
+        # The weights suit the new inputs and the old labels of validation. So a label without examples gets
+        # at least what its words give it, and an input that was trained on keeps the answer that it was taught.
+        alone = _linked(design, weights[1], others, multilabel) if colds else blend
         for i in range(len(pool)):
-            if cold[pool[i]] and alone[i] > blend[i]:
-                total += 0 if multilabel else alone[i] - blend[i]
-                blend[i] = alone[i]
+            least = alone[i] if cold[pool[i]] else scores[i] ** 2 if i < len(scores) else np.float32(0)
+            total += 0 if multilabel else max(least - blend[i], 0)
+            blend[i] = max(blend[i], least)
     for i in range(len(pool)):
         blend[i] /= total
         if pinned:

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from shortlist_core.data.catalog import Catalog
-from shortlist_core.format.compiled import WordIndex, load_arrays
+from shortlist_core.format.compiled import Successors, WordIndex, load_arrays
 from shortlist_core.format.files import ModelFiles
+from shortlist_core.format.schema import LABEL_COUNTS
+from shortlist_core.inputs.histories import HistoryPreprocessor
 from shortlist_core.rerank.blending import Blender, Source
+from shortlist_core.rerank.history import Repeats
 from shortlist_core.rerank.word_index import indexed
 from shortlist_core.rerank.words import Words
 
@@ -17,10 +20,15 @@ def words_for(kind: str, fields: Sequence[dict[str, Any]] | None, catalog: Catal
     return Words(indexed(catalog), fields) if has_text and catalog.texts else None
 
 
-def stored_source(files: ModelFiles) -> Source:
-    return Words(load_arrays(WordIndex, files), files.manifest.preprocessing.fields)
+def stored_source(files: ModelFiles, catalog: Catalog) -> Source:
+    settings = files.manifest.preprocessing
+    if files.manifest.second_stage.source == Words.name:
+        return Words(load_arrays(WordIndex, files), settings.fields)
+    return Repeats(
+        load_arrays(Successors, files), HistoryPreprocessor(settings, catalog), files.array(LABEL_COUNTS)
+    )
 
 
 def open_blender(files: ModelFiles, catalog: Catalog) -> Blender:
     stage, multilabel = files.manifest.second_stage, bool(files.manifest.head.multilabel)
-    return Blender(stored_source(files), stage, files.has_examples(), catalog.active, multilabel)
+    return Blender(stored_source(files, catalog), stage, files.has_examples(), catalog.active, multilabel)

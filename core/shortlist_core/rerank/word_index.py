@@ -18,7 +18,7 @@ from shortlist_core.rerank.terms import (
 )
 from shortlist_core.system.jit import compiled
 
-K1, B = 1.2, 0.6
+K1, B = 0.9, 0.6
 """BM25's saturation, and how much it allows for a text's length."""
 MAX_TEXT_CHARACTERS, MAX_VALUE_CHARACTERS = 20_000, 200
 IMPACT_BITS = 8

@@ -21,6 +21,9 @@ MultiLabel = Annotated[
 ]
 WeightColumn = Annotated[str | None, Option(help="How much each row counts, such as its clicks.")]
 UserColumn = Annotated[str | None, Option(help="The rows are events of these users, and the labels items.")]
+BasketColumn = Annotated[
+    str | None, Option(help="Events that share it are one basket, and the next basket is predicted.")
+]
 Repeats = Annotated[
     bool | None, Option(help="Rank the items of a history too, or never.", show_default="the model's own")
 ]

@@ -144,6 +144,11 @@ def evaluate(
     ] = None,
     user_column: arguments.UserColumn = None,
     time_column: Annotated[str | None, Option(help="What orders a user's events.")] = None,
+    basket_column: arguments.BasketColumn = None,
+    since: Annotated[
+        str | None,
+        Option(help="Judge all events from this time on.", show_default="each user's last", metavar="TIME"),
+    ] = None,
     repeats: arguments.Repeats = None,
     encoding: arguments.Encoding = None,
     engine: arguments.Engine = "auto",
@@ -156,7 +161,8 @@ def evaluate(
     from shortlist.report.judging import Rival, default_metric, judge
     from shortlist.report.tables import TABLE_ENDINGS, write_table
     from shortlist_core.data.columns import Columns
-    from shortlist_core.data.examples import Examples, examples_to_judge, warn_of_repeats
+    from shortlist_core.data.event_logs import as_baskets, warn_of_repeats
+    from shortlist_core.data.examples import Examples, examples_to_judge
     from shortlist_core.data.readers.text_files import check_encoding
     from shortlist_core.evaluation.by_label import label_table
     from shortlist_core.evaluation.comparison import Gate
@@ -178,7 +184,10 @@ def evaluate(
     )
 
     def read(described: Description) -> Examples:
-        return examples_to_judge(data, labels, replace(columns, model=described), encoding)
+        rows = examples_to_judge(
+            data, labels, replace(columns, model=described, basket=basket_column), encoding, since
+        )
+        return as_baskets(rows) if rows.columns.basket else rows
 
     if against == "":  # an unset variable must not open a pipeline's gate
         raise InputError("--against is empty; give a model folder, or grpc://HOST:PORT/NAME")
@@ -186,7 +195,7 @@ def evaluate(
         gate = Gate(default_metric(model.described) if metric is None else metric, margin or 0.0)
         found = judge(target, model, read, options, Rival(against, others[0], gate) if against else None)
         summary = found.summary
-        if not repeats:
+        if not (model.described.repeats if repeats is None else repeats):
             warn_of_repeats(found.examples)
         if as_json:
             print(json.dumps(summary))

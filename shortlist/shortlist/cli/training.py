@@ -67,6 +67,7 @@ def train(
     multi_label: Annotated[bool, _moved(COLUMNS, arguments.MultiLabel)] = False,
     weight_column: Annotated[str | None, _moved(COLUMNS, arguments.WeightColumn)] = None,
     user_column: Annotated[str | None, _moved(COLUMNS, arguments.UserColumn)] = None,
+    basket_column: Annotated[str | None, _moved(COLUMNS, arguments.BasketColumn)] = None,
     time_column: Annotated[
         str | None, _in(COLUMNS, "Hold out the latest rows, or order events, by it.")
     ] = None,

@@ -24,6 +24,8 @@ from shortlist.predict.output import (
     write_json_lines,
 )
 from shortlist_core.data.columns import Columns, input_cell
+from shortlist_core.data.event_logs import whole_histories
+from shortlist_core.data.examples import read_examples
 from shortlist_core.data.labels import read_labels
 from shortlist_core.data.readers.tables import has_table_ending, open_table
 from shortlist_core.data.table import Places, Table, cell_input, is_missing
@@ -44,6 +46,8 @@ class Source:
     column: str | dict[str, str]
     """Or for a record, each field's."""
     to_input: Callable[[Any], Any]
+    by_user: bool = False
+    """The file is a log of events, and each row one of its users."""
 
     @classmethod
     def of_file(cls, path: Path, columns: Columns, encoding: str | None) -> Self:
@@ -55,6 +59,14 @@ class Source:
             and columns.model.input == "history"
         ):
             return cls(table, "text", Untyped)  # a list on each line
+        if columns.model and columns.holds_events(table):
+            events = read_examples(
+                path, None, replace(columns, model=replace(columns.model, basket_column=None)), encoding
+            )
+            histories, user = whole_histories(events), str(events.columns.user)
+            rows = enumerate(({user: name} for name in histories), 1)
+            users = Table(table.name, [user], rows, unit="user", typed=False)
+            return cls(users, user, lambda name: histories[name][0], by_user=True)
         if not isinstance(found := columns.find_input(table), str):
             return cls(table, found, dict)
         if isinstance(path, _StandardInput):
@@ -124,7 +136,7 @@ def rank_rows(model: Ranks, source: Source, options: Options, output: Path | Non
                 if not isinstance(result, InputError) and result.unknown_items:
                     unknown.add(source.place(number))
                 if printing:
-                    print_result(cell, result, options, as_json)
+                    print_result(cell, result, options, as_json, source.by_user)
             rows += len(results)
             if not printing and time.monotonic() - logged > SECONDS_BETWEEN_LOG_LINES:
                 logged = time.monotonic()
@@ -163,12 +175,13 @@ def label_list(named: Iterable[str] | None, file: Path | None, encoding: str | N
     return [*(named or []), *(str(label) for label in listed if not is_missing(label))]
 
 
-def print_result(value: Any, result: Result, options: Options, as_json: bool) -> None:
+def print_result(value: Any, result: Result, options: Options, as_json: bool, by_user: bool = False) -> None:
     """Familiarity shows only where it was asked about, since programs count on a line's keys."""
     if as_json:
         fields = {name: value for name, value in result_fields(result).items() if value is not False}
         if options.min_familiarity is None:
             fields.pop("familiarity", None)
+        fields = {"user": value, **fields} if by_user else fields
         if not options.include:
             fields.pop("details", None)
         unknown = 0 if isinstance(result, InputError) else result.unknown_items

@@ -82,7 +82,7 @@ def _baselines(files: ModelFiles, examples: Examples) -> dict[str, Figures]:
 
     manifest, catalog = files.manifest, Catalog.load(files, texts=not files.manifest.second_stage)
     source = (
-        stored_source(files)
+        stored_source(files, catalog)
         if manifest.second_stage
         else words_for(manifest.input, manifest.preprocessing.fields, catalog)
     )

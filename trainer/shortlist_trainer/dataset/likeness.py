@@ -15,6 +15,7 @@ from shortlist_core.data.catalog import Catalog
 from shortlist_core.inputs.text import folded
 
 NEIGHBOURS = 10
+MIN_TWIN_LIKENESS = 0.2
 NUMBER_BUCKETS = 10
 MAX_WORDS = 64
 WORD = re.compile(r"[^\W\d_]{3}")
@@ -66,19 +67,35 @@ def label_features(catalog: Catalog) -> csr_array:
     return tf_idf(bags, min_rows=2)
 
 
-def borrowed(
-    catalog: Catalog, new: np.ndarray, old: np.ndarray, weights: Tensor, biases: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Weights and biases for the `new` labels, from those of the `old` ones that are most alike."""
+def _nearest(catalog: Catalog, new: np.ndarray, old: np.ndarray, count: int) -> tuple[Tensor, Tensor]:
+    """[new, count]: the cosines with the `old` labels that are most alike, and their places among those."""
     named = {catalog.names[label]: text_of(catalog, label) for label in (*new.tolist(), *old.tolist())}
-    features, parts = label_features(replace(catalog, texts=named)), []
-    sources = csr_array(features[old].T)
-    for some in np.array_split(new, 1 + len(new) * len(old) // (1 << 24)):
-        likeness, nearest = (
-            torch.from_numpy((features[some] @ sources).toarray()).float().topk(min(NEIGHBOURS, len(old)))
-        )
-        parts.append((functional.normalize(likeness**2, p=1), nearest))
-    shares, nearest = (torch.cat(part) for part in zip(*parts, strict=True))
+    features = label_features(replace(catalog, texts=named))
+    sources, slices = csr_array(features[old].T), np.array_split(new, 1 + len(new) * len(old) // (1 << 24))
+    parts = (
+        torch.from_numpy((features[some] @ sources).toarray()).float().topk(min(count, len(old)))
+        for some in slices
+    )
+    likeness, nearest = (torch.cat(part) for part in zip(*parts, strict=True))
+    return likeness, nearest
+
+
+def twins_of(catalog: Catalog, new: np.ndarray, old: np.ndarray) -> np.ndarray:
+    """For each `new` label, the place of the `old` one that is most like it, or -1 if none is like it."""
+    likeness, nearest = _nearest(catalog, new, old, 1)
+    return torch.where(likeness >= MIN_TWIN_LIKENESS, nearest, -1)[:, 0].numpy()
+
+
+def borrowed(
+    catalog: Catalog, new: np.ndarray, old: np.ndarray, weights: Tensor, biases: Tensor, items: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Weights and biases for the `new` labels, from those of the `old` ones that are most alike.
+
+    A mean of `items` would never reach a list, so each follows its twin. One twin's followers share its score.
+    """
+    likeness, nearest = _nearest(catalog, new, old, 1 if items else NEIGHBOURS)
+    shares = functional.normalize((likeness * (likeness >= MIN_TWIN_LIKENESS * items)) ** 2, p=1)
     blended = functional.embedding_bag(nearest, weights, mode="sum", per_sample_weights=shares)
+    crowding = (0.1 + nearest[:, 0].bincount()[nearest[:, 0]]).log() * items
     # One that is like no other label gets no direction, and the lowest bias.
-    return blended, (shares * biases[nearest]).sum(1).where(shares[:, 0] > 0, biases.min())
+    return blended, ((shares * biases[nearest]).sum(1) - crowding).where(shares[:, 0] > 0, biases.min())

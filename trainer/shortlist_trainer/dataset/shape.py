@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from shortlist_core.data.events import Histories
 from shortlist_core.data.examples import Examples
 from shortlist_core.errors import InputError
 from shortlist_core.inputs.ngrams import CHARACTERS_PER_WORD
@@ -41,6 +42,8 @@ def shape_of(examples: Examples, valid: Examples | None) -> Shape:
             "names_are_words": reads_like_words(catalog.names),
             "texts_mislead": texts_mislead(examples, field),
         }
+    if isinstance(examples.inputs, Histories):
+        facts = _of_events(examples, examples.inputs)
     return Shape(
         kind,
         len(examples),
@@ -55,6 +58,19 @@ def shape_of(examples: Examples, valid: Examples | None) -> Shape:
         image_side=_image_side(examples) if kind == "image" else 0,
         **facts,
     )
+
+
+def _of_events(events: Examples, histories: Histories) -> dict[str, Any]:
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(histories.starts < histories.ends))[
+        :SAMPLE_TEXTS
+    ]
+    spans = zip(events.targets.ids[rows], histories.starts[rows], histories.ends[rows], strict=True)
+    repeats = sum(item in histories.items[start:end] for item, start, end in spans)
+    facts = {"baskets": bool(events.columns.basket), "repeat_share": repeats / max(1, len(rows))}
+    if events.times is not None and events.groups is not None and not events.columns.basket:
+        as_next = (np.diff(events.times) == 0) & (np.diff(events.groups) == 0)
+        facts["simultaneous_share"] = float(np.mean(np.append(as_next, False) | np.append(False, as_next)))
+    return facts
 
 
 def _of_texts(examples: Examples) -> dict[str, Any]:

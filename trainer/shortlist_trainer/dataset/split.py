@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from shortlist_core.data.event_logs import last_events
 from shortlist_core.data.events import Histories
-from shortlist_core.data.examples import Examples, last_events, warn_of_overlap
+from shortlist_core.data.examples import Examples, warn_of_overlap
 from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.data.labels import warn_of_near_misses
 from shortlist_core.errors import DataError, InputError
@@ -18,7 +19,7 @@ from shortlist_trainer.dataset.label_texts import text_field
 from shortlist_trainer.plan import default_holdout
 from shortlist_trainer.runs.config import TrainConfig
 
-MAX_USERS_HELD_OUT = 25_000
+EVENTS_HELD_OUT = 6_000
 
 
 class Split(NamedTuple):
@@ -167,15 +168,23 @@ def _drawn(valid: Examples, seed: int) -> Examples:
 def _last_events(events: Examples, config: TrainConfig) -> tuple[Examples, Examples]:
     """Users' last events are held out, since a random one would be predicted from its own future."""
     assert isinstance(events.inputs, Histories)
-    last = last_events(events)
-    last = np.random.default_rng(config.seed).permutation(last[events.inputs.starts[last] < last])
-    if not len(last):
-        raise DataError(f"no user of {events.source} has two events, so there is no next item to learn")
-    held = last[
-        : max(1, round(config.valid_fraction * len(last))) if config.valid_fraction else MAX_USERS_HELD_OUT
-    ]
-    if (learned := np.count_nonzero(events.inputs.starts < events.inputs.ends) - len(held)) < len(held):
-        held = held[: max(1, (learned + len(held)) // 5)]  # short sessions would leave nothing to learn from
+    histories, users = events.inputs, cast(np.ndarray, events.groups)
+    learnable, share = histories.starts < histories.ends, config.valid_fraction
+    if not len(last := (last := last_events(events))[learnable[last]]):
+        what = "baskets" if events.columns.basket else "events"
+        raise DataError(f"no user of {events.source} has two {what}, so there is no next item to learn")
+    most = round(share * len(last)) if share else max(EVENTS_HELD_OUT, default_holdout(len(events)))
+    if 2 * min(most, len(last)) > learnable.sum():
+        most = learnable.sum() // 5  # short sessions would leave nothing to learn from
+    spare = min(most, learnable.sum() // 20)
+    if events.columns.basket and not share:
+        most = spare
+    elif spare >= 2 * len(last):  # a few users with long histories give several each
+        to_the_end = np.searchsorted(users, users, "right") - np.arange(len(users))
+        last = np.flatnonzero(learnable & (to_the_end <= spare // len(last)))
+    places = np.random.default_rng(config.seed).permutation(users.max() + 1)[users[last]]
+    last, places = last[places.argsort(kind="stable")], np.sort(places)
+    held = last[places <= places[min(max(1, most), len(last)) - 1]]
     return events.take(np.delete(np.arange(len(events)), held).tolist()), events.take(held.tolist())
 
 

@@ -18,16 +18,19 @@ from shortlist_core.data.catalog import Catalog
 from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.errors import DataError, InputError, ModelError
 from shortlist_core.format import schema
-from shortlist_core.format.compiled import save_arrays
+from shortlist_core.format.compiled import Successors, load_arrays, save_arrays
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.manifest import Manifest
 from shortlist_core.inputs import KINDS, load_preprocessors
+from shortlist_core.inputs.histories import HistoryPreprocessor
 from shortlist_core.rerank.blending import Blender, Source
+from shortlist_core.rerank.history import Repeats
 from shortlist_core.rerank.sources import words_for
 from shortlist_trainer.confidence.familiarity import Familiarity
 from shortlist_trainer.dataset.split import Split
 from shortlist_trainer.heads.base import Grown, Head, Labelled
 from shortlist_trainer.model.memory import Memory, Rows
+from shortlist_trainer.model.successions import Successions
 from shortlist_trainer.plan import Plan
 from shortlist_trainer.towers import tower_class
 from shortlist_trainer.towers.base import Encoder, Tower
@@ -89,14 +92,21 @@ class TrainedHead:
     """The calibration rows' scores of their true labels, which `coverage` goes by."""
     has_examples: np.ndarray
     """[ids]: whether a training row has the label. Its own text is none."""
-    fields: Sequence[dict[str, Any]] | None = None
-    """A record's."""
+    preprocessing: schema.Preprocessing
+    """The first tower's."""
+    successions: Successions | None = None
     second_stage: schema.SecondStage | None = None
 
     @cached_property
     def source(self) -> Source | None:
         """What a second stage could draw on."""
-        return words_for(self.input, self.fields, self.catalog)
+        if not self.successions:
+            return words_for(self.input, self.preprocessing.fields, self.catalog)
+        histories, arrays = (
+            HistoryPreprocessor(self.preprocessing, self.catalog),
+            self.successions.arrays(self.catalog, self.has_examples),
+        )
+        return Repeats(arrays, histories, cast(np.ndarray, self.counts))
 
     @cached_property
     def blender(self) -> Blender | None:
@@ -207,7 +217,10 @@ class TrainedHead:
             label_ids=ids,
             true_scores=files.array(schema.TRUE_SCORES),
             has_examples=files.has_examples(),
-            fields=manifest.preprocessing.fields,
+            preprocessing=manifest.preprocessing,
+            successions=Successions.of(load_arrays(Successors, files))
+            if manifest.second_stage and manifest.input == "history"
+            else None,
             second_stage=manifest.second_stage,
         )
 
@@ -240,6 +253,7 @@ class TrainedModel(TrainedHead):
             label_separator=columns.separator,
             user_column=columns.user,
             time_column=columns.user and columns.time,
+            basket_column=columns.basket,
             weight_column=columns.weight,
             spellings=dict(columns.spellings) or None,
             total_weight=float(train.targets.weights.sum(dtype=np.float64)),
@@ -258,7 +272,8 @@ class TrainedModel(TrainedHead):
             label_ids=grown.order,
             familiarity=familiarity,
             has_examples=train.labels_with_rows,
-            fields=train.fields or None,
+            preprocessing=encoder.towers[0].preprocessor.settings,
+            successions=Successions().with_events(train) if encoder.input == "history" else None,
         )
         trained, unseen = _values(grown.head, embedded[0]), next(_values(grown.head, embedded[-1]))
         unseen = unseen if embedded[1:] else unseen.take(np.zeros(0, int))
@@ -281,6 +296,7 @@ class TrainedModel(TrainedHead):
             self, holdout=holdout, calibration=calibration, counts=counts, familiarity=familiarity
         )
         model = replace(model, has_examples=np.bincount(ids, self.has_examples, len(catalog)) > 0)
+        model = replace(model, successions=self.successions and self.successions.renumbered(ids))
         model = replace(model, memory=self.memory and self.memory.renumbered(ids, len(catalog)))
         return model.with_ids(catalog, ids[self.ids])
 

@@ -20,9 +20,11 @@ MIN_PAIRS = 20
 def place_by_likeness(flat: FlatHead, train: Examples) -> None:
     """Each takes after the labels whose texts are like its own."""
     counts, (weights, biases) = train.targets.counts(len(train.catalog)), flat.output.parameters()
-    if train.kind != "history" and len(new := np.flatnonzero(counts == 0)):
+    if len(new := np.flatnonzero(counts == 0)):
         old = np.flatnonzero(counts)
-        weights[new], biases[new] = borrowed(train.catalog, new, old, weights[old], biases[old])
+        weights[new], biases[new] = borrowed(
+            train.catalog, new, old, weights[old], biases[old], flat.renormalizes
+        )
 
 
 @torch.no_grad()

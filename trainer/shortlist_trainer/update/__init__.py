@@ -103,7 +103,7 @@ def _rows(model: TrainedHead, examples: Examples, values_of: Values) -> tuple[Ro
     weights, excluded = truth.weights / np.float32(model.typical_weight), None
     if isinstance(histories, Histories):  # a user's first event follows nothing
         weights *= histories.starts < histories.ends
-        excluded = torch.from_numpy(histories.latest(EXCLUDED_ITEMS))
+        excluded = None if model.preprocessing.repeats else torch.from_numpy(histories.latest(EXCLUDED_ITEMS))
     values = values_of(examples.inputs, examples.place)
     return Rows(values, replace(truth, weights=weights)), excluded
 

@@ -151,7 +151,9 @@ class Revision(Generic[M]):
         centre = torch.from_numpy(self.memory.centre)
         labels = labels.added(shown, *imprinted(labels, means(self.rows, shown), centre))
         if len(unseen := np.setdiff1d(self.added, shown)):
-            labels = labels.added(unseen, *borrowed(self.catalog, unseen, *self.old[:3]))
+            labels = labels.added(
+                unseen, *borrowed(self.catalog, unseen, *self.old[:3], self.head.renormalizes)
+            )
         for target in np.unique(self.successors[self.merged]):
             labels.merge(self.merged[self.successors[self.merged] == target], target)
         labels = labels.take(np.flatnonzero(self.catalog.active[labels.ids]))
@@ -303,7 +305,8 @@ def counted(model: M, catalog: Catalog, examples: Examples) -> M:
     has_examples = (
         np.bincount(successors[kept], model.has_examples[kept], len(catalog)) > 0
     ) | examples.labels_with_rows
-    model = replace(model, has_examples=has_examples)
+    successions = model.successions and model.successions.renumbered(successors).with_events(examples)
+    model = replace(model, has_examples=has_examples, successions=successions)
     if counts is not None:
         counts = np.bincount(successors[kept], counts[kept], len(catalog))
         counts = (counts + examples.targets.counts(len(catalog))).astype(np.float32)

@@ -15,7 +15,6 @@ from shortlist_core.data.examples import Examples
 from shortlist_core.errors import DataError
 from shortlist_core.format.schema import Preprocessing, TowerSettings
 from shortlist_core.inputs.histories import HistoryPreprocessor
-from shortlist_core.system.progress import note
 from shortlist_trainer.dataset.likeness import label_features
 from shortlist_trainer.heads import FlatHead, Head
 from shortlist_trainer.heads.losses import NOTHING
@@ -37,7 +36,6 @@ SHARED_RATE = 0.15
 ITEM_DROPOUT, DROPOUT = 0.2, 0.3
 DRAWN = 1_024
 EPOCHS, BATCH_SIZE = 14, 1_024
-MAX_REPEAT_SHARE = 0.01
 ROWS_AT_A_TIME = 1 << 14
 
 
@@ -54,16 +52,21 @@ class HistoryTower(Tower):
 
     @classmethod
     def create(cls, plan: TowerPlan, examples: Examples) -> Self:
-        preprocessor = HistoryPreprocessor(Preprocessing("items", max_items=MAX_ITEMS), examples.catalog)
+        settings = Preprocessing("items", max_items=MAX_ITEMS, repeats=plan.repeats)
+        preprocessor = HistoryPreprocessor(settings, examples.catalog)
         return cls(TowerSettings(plan.name, plan.name, dimension=DIMENSION), preprocessor)
 
     def forward(self, item_ids: Tensor) -> Tensor:
         return functional.normalize((self.table(item_ids) * self.recency[:, None]).sum(1))
 
-    def excluded(self, rows: Sequence[Any]) -> Tensor:
+    def excluded(self, rows: Sequence[Any]) -> Tensor | None:
+        if self.preprocessor.settings.repeats:
+            return None
         held = [row.ids[:EXCLUDED_ITEMS] for row in rows]
-        width = max([1, *map(len, held)])
-        return torch.tensor([ids + [-1] * (width - len(ids)) for ids in held]).long().view(-1, width)
+        excluded = np.full((len(held), max([1, *map(len, held)])), -1)
+        for row, ids in zip(excluded, held, strict=True):
+            row[: len(ids)] = ids
+        return torch.from_numpy(excluded)
 
     def renumber(self, catalog: Catalog, ids: np.ndarray) -> None:
         cast(HistoryPreprocessor, self.preprocessor).catalog = catalog
@@ -88,18 +91,12 @@ class HistoryTower(Tower):
         return lexicon_counts(events, np.ones(len(events)))
 
     def ids(self, row: Any) -> np.ndarray:
-        return np.array(row.ids[: self.preprocessor.settings.max_items], np.int64) + 1
+        return row.ids[: self.preprocessor.settings.max_items] + 1
 
     def learn(self, rows: Sequence[Any], examples: Examples, config: TrainConfig) -> Learned:
         histories, truth = cast(Histories, examples.inputs), examples.targets
         spans = np.array_split(np.arange(len(truth)), math.ceil(len(truth) / ROWS_AT_A_TIME))
-        repeats = sum((histories[s].latest(EXCLUDED_ITEMS) == truth.ids[s, None]).any(1).sum() for s in spans)
-        if repeating := repeats > MAX_REPEAT_SHARE * len(truth):
-            note(
-                f"{repeats / len(truth):.0%} of the events repeat an item of their history. Those count as "
-                "misses here, since only a caller who asks for repeats gets them"
-            )
-        biases = self._fit(examples, config, repeating)
+        biases = self._fit(examples, config, bool(self.preprocessor.settings.repeats))
         weights = SCALE * functional.normalize(self.table.weight[1:])
         centre = torch.zeros(self.dimension).index_fill_(0, torch.tensor(self.dimension - 1), -1e-5)
         head = FlatHead.given(weights / LENGTH, biases, centre)
