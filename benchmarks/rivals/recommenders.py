@@ -21,7 +21,7 @@ def bags(histories: Sequence[np.ndarray], items: int, decay: float = 1.0) -> csr
 def settings_of(
     users: Sequence[np.ndarray], groups: Sequence[np.ndarray], items: int
 ) -> Iterator[tuple[str, str, Scorer]]:
-    """Each method's name, a setting, and its scorer. The items of a user, or of one of `groups`, go together."""
+    """Each method, setting and scorer. The items of a user, or of one of `groups`, go together."""
     popularity = bags(users, items).sum(0)
     ties = 1e-6 * popularity / popularity.max()
 
@@ -47,7 +47,7 @@ def settings_of(
         seen = (bags(sets, items) > 0).astype(np.float32)
         gram = (seen.T @ seen).toarray()
         norms = np.sqrt(np.maximum(gram.diagonal(), 1))
-        for own, decay in product((0, 1), DECAYS):
+        for own, decay in product((0.0, 1.0), DECAYS):
             cosines = gram / norms / norms[:, None]
             np.fill_diagonal(cosines, own)
             yield "Item-kNN", f"{name}, decay {decay}, itself {own}", through(cosines, decay)

@@ -54,8 +54,8 @@ MIN_REPEAT_SHARE = 0.01
 """Where more of the events repeat an item of their history, those items are ranked too."""
 MIN_RERANKING_GAIN = 0.002
 """The share of the log loss that a second stage must save on validation."""
-MIN_TEXT_HITS = 0.5
-"""Words are matched in any case if BM25 alone lists so many of the true labels among its first ten."""
+MIN_BASELINE_HITS = 0.5
+"""It stays in any case if a simple method, such as BM25, lists so many true labels among its first ten."""
 
 PAPER = {
     "text": TrainConfig("google-bert/bert-base-uncased", m=8, epochs=20, batch_size=10, learning_rate=2e-5),

@@ -18,7 +18,7 @@ from shortlist_core.rerank.blending import SHARED_FEATURES, Blender, Source
 from shortlist_core.system.progress import note
 from shortlist_trainer.heads.base import Head, Labelled
 from shortlist_trainer.model import TrainedHead, TrainedModel
-from shortlist_trainer.plan import MIN_JUDGED_ROWS, MIN_RERANKING_GAIN, MIN_TEXT_HITS
+from shortlist_trainer.plan import MIN_BASELINE_HITS, MIN_JUDGED_ROWS, MIN_RERANKING_GAIN
 
 MAX_FITTED_ROWS = 5_000
 PRIOR_WEIGHT = 0.25
@@ -55,12 +55,11 @@ class Stacked(NamedTuple):
 
     def placings(self, rows: Labelled, inputs: Sequence[Any], k: int) -> Placings:
         ids, scores = np.full((len(inputs), k), -1), np.zeros((len(inputs), k), np.float32)
-        for row, (*listed, query) in enumerate(
-            self.first_stage(rows, max(k, POOL) if self.blender else k) if len(inputs) else ()
-        ):
+        lists = self.first_stage(rows, max(k, POOL) if self.blender else k) if len(inputs) else ()
+        for row, (listed, values, query) in enumerate(lists):
             if self.blender and query.k:
-                listed = self.blender.ranked(inputs[row], None, *listed, query, k)  # type: ignore[assignment,call-arg]
-            ids[row, : len(listed[0])], scores[row, : len(listed[0])] = listed
+                listed, values = self.blender.ranked(inputs[row], None, listed, values, query, k)
+            ids[row, : len(listed)], scores[row, : len(listed)] = listed, values
         return Placings(rows.truth, rows.truth.ranks_in(ids), scores)
 
     def measure(self, rows: Labelled, inputs: Sequence[Any]) -> Figures:
@@ -134,17 +133,17 @@ def with_second_stage(model: TrainedModel, head: Head, rows: Labelled, inputs: S
         note(f"Second stage: {source.name}, with fixed weights, since no rows can fit them")
         return model if head.multilabel else model.with_stage(stage)
     baselines = baseline_figures(source, inputs, rows.truth, model.has_examples)
-    # Validation seldom holds the new labels that words are most needed for, so finding the old ones will do.
+    # Validation seldom holds the new labels and the short histories that need a source most.
     hits = max(figures["recall10"] for figures in baselines.values()) - DEPTH / head.label_count / 2
     pools = _Pools.of(Stacked.of(model.with_stage(stage))._replace(head=head), rows, inputs)
     stage, gain = _fitted(source, pools)
-    if gain or (source.serves_new_labels and hits >= MIN_TEXT_HITS):
+    if gain or hits >= MIN_BASELINE_HITS:
         note(
             f"Second stage: {source.name}, "
             + (
                 f"which lowers the log loss on validation by {gain:.0%}"
                 if gain
-                else "for labels without examples"
+                else "whose simple method alone finds most labels"
             )
         )
     else:

@@ -125,7 +125,7 @@ def next_basket(data: Path) -> None:
 
 
 def week(data: Path) -> None:
-    """The model is trained up to the log's last 14 days of trade. It gets seven, and is tested on the others."""
+    """Of the log's last 14 days of trade, the model is updated with seven and tested on the others."""
     events = events_of(data, RETAIL)
     dates = pd.to_datetime(events["time"], unit="s" if events["time"].dtype.kind in "if" else None).dt.date
     starts = np.flatnonzero(~dates.duplicated())[-14:]

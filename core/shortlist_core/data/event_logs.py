@@ -42,7 +42,7 @@ def in_order(events: "Examples", baskets: list[str]) -> "Examples":
 
 
 def _copies(keys: list[np.ndarray], items: np.ndarray) -> np.ndarray:
-    """The events that were recorded twice. Where times are as coarse as a day or a visit, one is a true repeat."""
+    """The events that were recorded twice. Under times as coarse as a day, they are true repeats."""
     order = np.lexsort([items, *keys])
     at_once = np.all([key[order[1:]] == key[order[:-1]] for key in keys], axis=0)
     copies = order[1:][at_once & (items[order[1:]] == items[order[:-1]])]

@@ -176,7 +176,7 @@ def read_examples(
 def examples_to_judge(
     data: Any, labels: Any, columns: Columns, encoding: str | None, since: str | None = None
 ) -> Examples:
-    """`read_examples`, but of a log of events only each user's last event or basket, or all `since` a time."""
+    """`read_examples`, but of a log of events only each user's last, or all `since` a time."""
     examples = read_examples(data, labels, replace(columns, judged=True), encoding)
     if columns.time and not examples.columns.user:
         raise InputError("--time-column orders the events of a user; give --user-column too")
@@ -297,7 +297,7 @@ def _with_joined_pairs(pairs: Examples) -> Examples:
 
 
 def _with_grades(rows: Examples, grades: list[dict[str, float]]) -> Examples:
-    """One row for each input, with the labels that were judged above 0. Of two judgments, the higher counts."""
+    """One row for each input, with the labels that were judged above 0. Of two grades, the higher counts."""
     judged: dict[int, dict[str, float]] = defaultdict(dict)
     for original, row_grades in zip(rows.originals.tolist(), grades, strict=True):
         for label, grade in row_grades.items():

@@ -4,8 +4,9 @@ A label's logit is a · log p + Σ weight · feature. A softmax over the pool, a
 labels, makes it a probability again. For label sets, log p is the first stage's logit and the link a sigmoid.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,7 +24,9 @@ PINNED_SHARE = np.float32(0.9)
 ALL_PASS = np.zeros(0, bool)
 
 
-class Source(Protocol):
+class Source(ABC):
+    """Gives candidates, and a few features for each."""
+
     name: ClassVar[str]
     features: ClassVar[tuple[str, ...]]
     fixed_weights: ClassVar[Mapping[str, float]]
@@ -35,9 +38,11 @@ class Source(Protocol):
     """The titles of the simple methods that it can rank by."""
     arrays: Any
 
+    @abstractmethod
     def baseline(self, title: str, value: Any, k: int) -> np.ndarray:
         """Up to k label ids, best first."""
 
+    @abstractmethod
     def find(
         self, value: Any, row: Any, listed: np.ndarray, passes: np.ndarray, deny: np.ndarray, most: int
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -145,7 +150,7 @@ def _blended(
         pin, colds = max(pin, features[i, 0]), colds + cold[pool[i]]
     if len(weights) > 1:
         # The weights suit the new inputs and the old labels of validation. So a label without examples gets
-        # at least what its words give it, and an input that was trained on keeps the answer that it was taught.
+        # at least what its words give it, and an input that was trained on keeps its answer.
         alone = _linked(design, weights[1], others, multilabel) if colds else blend
         for i in range(len(pool)):
             least = alone[i] if cold[pool[i]] else scores[i] ** 2 if i < len(scores) else np.float32(0)

@@ -8,6 +8,7 @@ import numpy as np
 from shortlist_core.format.compiled import Successors, read_only
 from shortlist_core.inputs.histories import HistoryPreprocessor
 from shortlist_core.request.batch import NO_IDS
+from shortlist_core.rerank.blending import Source
 from shortlist_core.runtime.compiled.selection import NOTHING, best_positions, padded
 from shortlist_core.system.jit import bound, compiled
 
@@ -17,7 +18,7 @@ COUNT, AGE, FOLLOWED, FOLLOWED_EARLIER = range(4)
 POPULAR, OWN, NEXT = "popularity", "the user's own items", "what follows the last item"
 
 
-class Repeats:
+class Repeats(Source):
     name = "history"
     features = (
         "seen",
@@ -30,8 +31,9 @@ class Repeats:
         "follows",
         "follows_share",
         "follows_earlier",
+        "precedes",
     )
-    fixed_weights: ClassVar = {"first_stage": 1.0, "follows": 1.0}
+    fixed_weights: ClassVar = {"first_stage": 1.0, "follows": 0.5, "precedes": -0.5}
     bounds, serves_new_labels, baselines = (None, None), False, (POPULAR, OWN, NEXT)
 
     def __init__(self, successors: Successors, histories: HistoryPreprocessor, counts: np.ndarray) -> None:
@@ -109,9 +111,9 @@ def _found(
     for marked in (listed, deny):
         for item in marked:
             facts[item, AGE] = abs(facts[item, AGE] + (facts[item, AGE] < 0))
-    best = best_positions(values, most)
+    best, last = best_positions(values, most), np.int32(twins[history[0]] if len(history) else -1)
     pool = np.empty(len(listed) + len(best), np.int64)
-    features = np.zeros((len(pool), 11), np.float32)
+    features = np.zeros((len(pool), 12), np.float32)
     for i in range(len(pool)):
         pool[i] = item = listed[i] if i < len(listed) else touched[best[i - len(listed)]]
         row, count, age, twin = features[i], facts[item, COUNT], facts[item, AGE], facts[twins[item]]
@@ -122,6 +124,10 @@ def _found(
         if twin[FOLLOWED]:
             row[8], row[9] = np.log(1 + twin[FOLLOWED]), np.sqrt(twin[FOLLOWED] / last_total)
         row[10] = np.sqrt(twin[FOLLOWED_EARLIER])
+        before = np.float32(0)
+        for at in range(starts[twins[item]], starts[twins[item] + 1]):
+            before += counts[np.uint64(at)] * (items[np.uint64(at)] == last)
+        row[11] = np.log(1 + before) if before else 0
     for item in touched[:size]:
         facts[item, COUNT] = facts[item, AGE] = facts[item, FOLLOWED] = facts[item, FOLLOWED_EARLIER] = 0
     return pool, features

@@ -30,7 +30,7 @@ class Pager(NamedTuple):
     """Makes one input's page."""
 
     plan: Plan
-    index: AttributeIndex
+    attributes: AttributeIndex
     first: Listed
     """The engine's answer to the plan's query."""
     search: Callable[[Query], Listed]
@@ -52,7 +52,7 @@ class Pager(NamedTuple):
                 pool += self._more(~self._mask(np.concatenate(lowered)), pool)[0]
             kept, full = self._capped(boosted := _boosted(self.rerank(pool, query), page), page, end)
         while len(kept.ids) < end and page.max_per:
-            more, narrowed = self._more(~self.index.holding(full), boosted)
+            more, narrowed = self._more(~self.attributes.holding(full), boosted)
             if not len(more.ids):
                 break
             ranked = _boosted(self.rerank(pool := pool + more, narrowed), page)
@@ -62,14 +62,14 @@ class Pager(NamedTuple):
         return kept.take(slice(start, end))
 
     def _mask(self, ids: np.ndarray) -> np.ndarray:
-        mask = np.zeros_like(self.index.active)
+        mask = np.zeros_like(self.attributes.active)
         mask[ids] = True
         return mask
 
     def _more(self, wanted: np.ndarray, known: Listed) -> tuple[Listed, Query]:
         """The engine's best of the wanted labels that pass the filters and are not known; and its query."""
         query, (ids, scores) = self.plan.query, self.first
-        passes = wanted & (self._mask(query.allow) if len(query.allow) else self.index.active)
+        passes = wanted & (self._mask(query.allow) if len(query.allow) else self.attributes.active)
         passes[query.deny] = passes[known.ids] = False
         if not passes.any():
             return known.take(slice(0)), query
@@ -85,7 +85,9 @@ class Pager(NamedTuple):
         """The first labels that `max_per` lets through, and the attributes' values that have no room left."""
         places, counts = list[int](), Counter[tuple[str, object]]()
         for place, label in enumerate(ranked.ids.tolist()):
-            values = [(name, value) for name in page.max_per for value in self.index.values_of(name, label)]
+            values = [
+                (name, value) for name in page.max_per for value in self.attributes.values_of(name, label)
+            ]
             if all(counts[key] < page.max_per[key[0]] for key in values):
                 counts.update(values)
                 places.append(place)

@@ -20,7 +20,7 @@ Run = Callable[[list[Any], list[Query]], RankedBatch]
 
 class Reranker(NamedTuple):
     blender: "Blender | None"
-    index: AttributeIndex
+    attributes: AttributeIndex
 
     def reranked(
         self, batch: RankedBatch, values: Sequence[Any], rows: Sequence[Any], plans: Sequence[Plan], run: Run
@@ -34,7 +34,7 @@ class Reranker(NamedTuple):
                     partial(_searched, run, rows[at]),
                     partial(self._whole, values[at], rows[at], query.k),
                 )
-                ids, scores = Pager(plan, self.index, Listed(ids, scores), search, rerank).cut(plan.page)
+                ids, scores = Pager(plan, self.attributes, Listed(ids, scores), search, rerank).cut(plan.page)
             elif self.blender:
                 length = query.k if plan.covers else plan.max_length
                 ids, scores = self.blender.ranked(values[at], rows[at], ids, scores, query, length)

@@ -32,7 +32,7 @@ TERM, CODE, ID = range(3)
 def indexed(catalog: Catalog) -> WordIndex:
     """Each active label's text, categories and id."""
     values = [values for kind, values in catalog.attributes.values() if kind in ("category", "list")]
-    texts = []
+    texts: list[str] = []
     for label, name in enumerate(catalog.names):
         cells = (column[label] for column in values if column[label])
         categories = (" ".join(cell) if isinstance(cell, list) else cell for cell in cells)
@@ -67,12 +67,12 @@ def indexed(catalog: Catalog) -> WordIndex:
         np.append(0, np.bincount(labels, minlength=len(catalog)).cumsum()),
         terms << IMPACT_BITS | impacts,
     )
-    table = _key_table(*_keys(letters, starts[firsts], sizes, term_hashes), frequencies)
+    table = _key_table(frequencies, *_keys(letters, starts[firsts], sizes, term_hashes))
     return WordIndex(*(read_only(part.astype(np.uint32)) for part in (*table, *parts)))
 
 
 def _key_table(
-    keys: np.ndarray, owners: np.ndarray, is_whole: np.ndarray, frequencies: np.ndarray
+    frequencies: np.ndarray, keys: np.ndarray, owners: np.ndarray, is_whole: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     order = np.lexsort((-frequencies[owners], ~is_whole, keys))
     keys, owners = keys[order], owners[order]
@@ -84,7 +84,7 @@ def _key_table(
 
 @compiled
 def _occurrences(text: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Of each label's text and then its id: all letters; and each term's hash, label, start, size and kind."""
+    """Of each label's text and then its id: all letters; each term's hash, label, start, size and kind."""
     every, size = np.empty(len(text), np.uint32), 0
     hashes, found = [TERM_SEED][:0], [(0, 0, 0, 0)][:0]
     for place in range(len(ends) - 1):

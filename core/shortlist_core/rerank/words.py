@@ -11,7 +11,7 @@ from shortlist_core.inputs.ngrams import code_points
 from shortlist_core.inputs.records import Schema
 from shortlist_core.inputs.text import checked_text, folded
 from shortlist_core.request.batch import NO_IDS
-from shortlist_core.rerank.blending import ALL_PASS
+from shortlist_core.rerank.blending import ALL_PASS, Source
 from shortlist_core.rerank.terms import CODE_SEED, MAX_KEYS, PART, TERM_SEED, fill_keys, hashed, split
 from shortlist_core.rerank.word_index import FULL_IMPACT, IMPACT_BITS
 from shortlist_core.runtime.compiled.intrinsics import prefetch_row
@@ -26,10 +26,10 @@ PIN, BM25, COVERED, LABEL_COVERED, PAIRS = range(5)
 f32 = np.float32
 
 
-class Words:
+class Words(Source):
     name = "words"
     features = ("bm25", "covered", "label_covered", "pairs")
-    """BM25 as a share of the best label's; the share of the input's terms that the label has, by their weight;
+    """BM25 as a share of the best label's; the share of the input's weight that the label has;
     the share of the label's terms that the input has; and the weight of terms that are neighbours in both."""
     fixed_weights: ClassVar = {
         "first_stage": 0.4,
@@ -68,7 +68,7 @@ class Matches(NamedTuple):
 
 
 @inlined
-def _frequency(terms: np.ndarray, term: int) -> int:
+def _frequency(terms: np.ndarray, term: int) -> Any:
     return np.int64(terms[term + 1, 0]) - np.int64(terms[term, 0])
 
 
@@ -78,8 +78,8 @@ def _idf(frequency: float, labels: int) -> float:
 
 
 @inlined
-def _likeness(shared: int, asked: int, found: int) -> float:
-    """By their lengths. A word that is still being typed lacks its end, so what the input lacks costs less."""
+def _likeness(shared: int, asked: int, found: Any) -> float:
+    """By their lengths. What the input lacks costs less, since the word may still be being typed."""
     return 1.0 if shared == asked == found else 0.97 * shared / asked * np.sqrt(shared / found)
 
 
@@ -197,7 +197,7 @@ def _features(index: WordIndex, matches: Matches, pool: np.ndarray) -> np.ndarra
         while table[place]:
             place = (place + 1) & mask
         table[place] = match + 1
-    # Of a label's terms that are like one of the input's, the best counts: [slot] has its row, BM25 and weight.
+    # Of a label's terms like one of the input's, the best counts: [slot] has its row, BM25 and weight.
     features, counted = np.zeros((len(pool), 5), f32), np.zeros((slots[-1] + 1 if len(slots) else 0, 3), f32)
     highest = f32(1e-9)
     for row in range(len(pool)):

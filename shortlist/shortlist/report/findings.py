@@ -87,9 +87,7 @@ def measure_curves(model: RanksEach, evaluation: Evaluation) -> Curves:
     with progress_bar("Measuring for the report", total) as advance:
 
         def under(options: Options, part: Examples = sample) -> Outcomes:
-            return rank_labelled(
-                model, part.inputs, part.labels, options, part.place, advance, part.targets.weights
-            )
+            return rank_labelled(model, part.inputs, part.labels, options, part.place, advance, part.targets)
 
         deep = under(replace(evaluation.options, k=MAX_LIST_LENGTH), examples)
         placings = Placings(deep.truth.take(rows), deep.ranks[deep.truth.places(rows)], deep.scores[rows])

@@ -10,8 +10,8 @@ from scipy import sparse
 
 from shortlist import DataError, InputError
 from shortlist_core.data.columns import Columns
-from shortlist_core.data.examples import examples_to_judge, read_examples
 from shortlist_core.data.event_logs import warn_of_repeats
+from shortlist_core.data.examples import examples_to_judge, read_examples
 from shortlist_core.data.field_types import with_fields
 from shortlist_core.format.schema import Description
 from shortlist_core.inputs.records import Schema

@@ -91,7 +91,7 @@ def borrowed(
 ) -> tuple[Tensor, Tensor]:
     """Weights and biases for the `new` labels, from those of the `old` ones that are most alike.
 
-    A mean of `items` would never reach a list, so each follows its twin. One twin's followers share its score.
+    A mean of `items` would never reach a list, so each follows its twin. Its followers share its score.
     """
     likeness, nearest = _nearest(catalog, new, old, 1 if items else NEIGHBOURS)
     shares = functional.normalize((likeness * (likeness >= MIN_TWIN_LIKENESS * items)) ** 2, p=1)

@@ -241,13 +241,13 @@ class TreeHead(Head):
         )
         trunk = joined(self.routing) if self.routing else (weights[:0], biases[:0])
         with_root = (np.insert(part, 0, 0, axis=0) for part in routers)
-        layers = (Layer.pack(*parts, int8) for parts in (trunk, with_root, (weights, biases)))  # type: ignore[misc]
+        layers = (Layer.pack(matrix, bias, int8) for matrix, bias in (trunk, with_root, (weights, biases)))
         tree = SearchTree.of(counts, *layers)
         if not (int8 and self.oversampling):
             return tree
         # Most of a block would be padding under a node with few children.
         if (arities := np.concatenate(counts[:-1])).mean() >= BLOCK_ROWS:
-            tree = tree._replace(coarse_routers=Blocks.pack(*routers, arities, ROUTER_BITS))  # type: ignore[call-arg]
+            tree = tree._replace(coarse_routers=Blocks.pack(routers[0], routers[1], arities, ROUTER_BITS))
         if counts[-1].mean() >= BLOCK_ROWS / 2:
             means = np.add.reduceat(weights, self.tree.first_children[-1]) / counts[-1][:, None].astype(
                 np.float32

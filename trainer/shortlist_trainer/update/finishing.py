@@ -16,7 +16,7 @@ from shortlist_trainer.update.revising import Revision, counted
 
 @torch.no_grad()
 def finished(model: TrainedModel, split: Split, valid: Labelled, calibration: Labelled) -> TrainedModel:
-    """With its second stage and its scores for `coverage`, and then with the held-out rows learned, unless the caller gave them.
+    """With its second stage and scores for `coverage`; then with the held-out rows learned, unless given.
 
     The head learns them as in an update, and a table of n-grams then learns what is particular to each.
     """

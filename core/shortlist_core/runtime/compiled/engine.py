@@ -41,7 +41,7 @@ class CompiledEngine:
         if self._ids is None and not any(query.selection for query in queries):
             ids, scores, exact, opened = self._decode(features, query_feeds(queries))
         else:
-            ids, scores, exact, opened = self._by_filter(features, queries)[:4]
+            ids, scores, exact, opened = self._by_filter(features, queries)[:4]  # type: ignore[assignment]
         return RankedBatch(ids, scores, exact, opened if self._searches else None, *_NO_NOTES, *extras)
 
     def _by_filter(self, features: np.ndarray, queries: Sequence[Query]) -> RankedBatch:
@@ -54,8 +54,10 @@ class CompiledEngine:
             group_features = features if len(groups) == 1 else features[rows]
             feeds = query_feeds([self._placed(queries[row], wide) for row in rows])
             before = self._selected(wide)[1] if wide else NO_FILTER
-            ids, *rest = self._decode(group_features, feeds, before)
-            parts.append((rows, RankedBatch(ids if self._ids is None else self._ids[ids], *rest)))
+            ids, scores, exact, opened = self._decode(group_features, feeds, before)
+            parts.append(
+                (rows, RankedBatch(ids if self._ids is None else self._ids[ids], scores, exact, opened))
+            )
         return RankedBatch.merged(len(queries), parts, {})
 
     def _placed(self, query: Query, wide: Selection | None) -> Query:

@@ -4,7 +4,7 @@ Probabilities are kept as logarithms.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -226,7 +226,7 @@ def _best_under(
 @compiled
 def _search_row(
     tree: SearchTree, form: Form, features: np.ndarray, floor: np.float32, request: Request
-) -> tuple[Scored, bool, int]:
+) -> tuple[Scored, Any, int]:
     k, allow, deny, _ = request
     if form.rescore and len(allow):
         logits = score_listed(tree.labels, as_operand(features, tree.labels.weights), allow)
