@@ -10,6 +10,7 @@ pytest_plugins = [
     "tests.model_fixtures",
     "tests.image_fixtures",
     "tests.triton_fixtures",
+    "tests.plain_triton",
     "tests.target_fixtures",
     "tests.device_fixtures",
     "tests.shop_fixtures",
@@ -24,7 +25,7 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests share fixtures. All that start Triton share servers, and watch /dev/shm."""
+    """A file's tests share fixtures. All that start Triton share servers."""
     for item in items:
         area = item.path.relative_to(item.config.rootpath).parts[1]
         uses_triton = area in ("serving", "client", "shortlist") or item.path.match("compat/test_*servers.py")

@@ -12,7 +12,7 @@ def test_the_oldest_run_holds_every_dependency_at_its_lower_bound():
     groups = project["dependencies"], *project["optional-dependencies"].values()
     required = [line for group in groups for line in group if not line.startswith("shortlist[")]
     assert [line for line in required if ">=" not in line] == []
-    expected = [re.sub(r"\[.*\]|,<.*", "", line).replace(">=", "==") for line in required]
+    expected = [re.sub(r"\[.*\]|,<.*|;.*", "", line).replace(">=", "==") for line in required]
     assert subprocess.check_output([sys.executable, ROOT / ".ci/oldest.py"], text=True).split() == expected
 
 

@@ -199,9 +199,8 @@ class Command:
         self.address = self.target.split("/")[2]
         self.metrics_url = self._said("Metrics are at ").rstrip(".")
         self.http_url = self._said("HTTP is at ")
-        self.workspace = Path(triton_of(self).environ()["PATH"].partition(os.pathsep)[0]).parents[1]
+        self.workspace = Path(triton_of(self).environ()["PROMETHEUS_MULTIPROC_DIR"]).parent
         self._family = psutil.Process(self.process.pid).children(recursive=True)
-        assert list(Path("/dev/shm").glob(f"{self.workspace.name}*"))
         return self
 
     def __exit__(self, *exception):
@@ -217,8 +216,7 @@ class Command:
             with suppress(psutil.NoSuchProcess):
                 return process.status() != psutil.STATUS_ZOMBIE
 
-        files = [self.workspace, *Path("/dev/shm").glob(f"{self.workspace.name}*")]
-        return [*filter(alive, self._family), *filter(Path.exists, files)]
+        return [*filter(alive, self._family), *filter(Path.exists, [self.workspace])]
 
     def _said(self, start):
         return self.log.partition(start)[2].partition("\n")[0].partition(" ")[0]

@@ -11,7 +11,8 @@ from tempfile import TemporaryDirectory
 from benchmarks.harness.environments import python_of
 from benchmarks.harness.served import NAME
 from shortlist_core import wire
-from shortlist_serving.install.runtime import TRITON, installed
+from shortlist_serving.install.cache import installed
+from shortlist_serving.install.runtime import TRITON
 
 LIBRARIES = {"libb64.so.0d": "libb64*", "libcudart.so.12": "libcudart*"}
 """It links these even without a GPU. The wheel of Triton has both, under other names."""

@@ -317,5 +317,10 @@ def model_statistics(client: Client) -> list[ModelStatistics]:
     return list(client._run(client._protocol.statistics()).model_stats)
 
 
+async def model_input(client: AsyncClient) -> str:
+    """The kind of input that the model ranks."""
+    return client._protocol.known_input() or await client._run(client._protocol.input())
+
+
 def model_description(client: Client) -> Description:
     return client._run(client._protocol.description())

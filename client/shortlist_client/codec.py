@@ -22,7 +22,7 @@ from shortlist_core.request.options import Options
 from shortlist_core.request.ranking import Result
 
 _LENGTH = struct.Struct("<I")
-_PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}
+PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}
 
 
 class InputFormat(NamedTuple):
@@ -59,7 +59,7 @@ def infer_request(
     request.inputs.add(name=tensor, datatype=form.kind.datatype, shape=(len(rows), form.width))
     request.raw_input_contents.append(b"".join(rows))
     for name, value in parameters.items():
-        setattr(request.parameters[name], _PARAMETER_FIELDS[type(value)], value)
+        setattr(request.parameters[name], PARAMETER_FIELDS[type(value)], value)
     return request
 
 

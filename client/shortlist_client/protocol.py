@@ -133,6 +133,12 @@ class Protocol:
 
         return self._retrying(attempt)
 
+    def known_input(self) -> str | None:
+        return self._model and self._model.input.kind.name
+
+    def input(self) -> Operation[str]:
+        return (yield from self._retrying(self._describe)).input.kind.name
+
     def statistics(self) -> Operation[Any]:
         request = calls.ModelStatisticsRequest(version=self._config.version)
         return self._retrying(partial(self._ask, "ModelStatistics", request))

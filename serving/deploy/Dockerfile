@@ -11,7 +11,7 @@ ENV PATH=/opt/shortlist/venv/bin:$PATH \
     HOME=/tmp
 
 # An environment of its own leaves the image's packages alone. --setup-only finds the image's Triton,
-# and fetches the numpy 1.26 that its Python backend needs, so that the container runs offline.
+# and builds the backend, so that the container needs no compiler, network or writable cache.
 RUN --mount=type=bind,target=/source \
     /usr/bin/python3 -m venv --without-pip /opt/shortlist/venv \
     && /usr/bin/python3 -m pip --python /opt/shortlist/venv/bin/python install --no-cache-dir \

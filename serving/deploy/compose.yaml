@@ -21,8 +21,6 @@ services:
       # The server's private copy of each loaded version.
       - type: volume
         target: /tmp
-    # Requests reach the backend through /dev/shm, and Docker's 64 MB is too small for images.
-    shm_size: 1gb
     read_only: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]

@@ -48,11 +48,8 @@ spec:
         readOnlyRootFilesystem: true
         capabilities: {drop: [ALL]}
       volumeMounts:
-        - {name: shared-memory, mountPath: /dev/shm}
         - {name: tmp, mountPath: /tmp}
   volumes:
-    - name: shared-memory
-      emptyDir: {medium: Memory, sizeLimit: 1Gi}
     - name: tmp
       emptyDir: {}
 ---

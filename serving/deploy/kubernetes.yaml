@@ -63,13 +63,10 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: models, mountPath: /models, readOnly: true}
-            - {name: shared-memory, mountPath: /dev/shm}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - name: models
           persistentVolumeClaim: {claimName: shortlist-models, readOnly: true}
-        - name: shared-memory
-          emptyDir: {medium: Memory, sizeLimit: 1Gi}
         - name: tmp
           emptyDir: {}
 ---

@@ -6,7 +6,8 @@ import shortlist
 from tests.compat.releases import RELEASES
 from tests.compat.scripts import kinds
 from tests.compat.scripts.usage import answers, command, served_answers, served_facts, unknown_model_error
-from tests.compat.servers import copy_repository, plain_triton, serving, with_stand_in
+from tests.compat.servers import copy_repository, serving
+from tests.plain_triton import plain_triton
 from tests.triton_fixtures import wait_until
 
 MODELS = kinds.MODELS[1]
@@ -23,11 +24,10 @@ def new_server(triton_runtime, release, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def native_server(triton_runtime, release, tmp_path_factory):
+def native_server(full_triton, release, tmp_path_factory):
     """Today's server. A Triton on PATH uses its real onnxruntime backend, and the wheel's a stand-in."""
     folder = tmp_path_factory.mktemp("native")
-    environment = with_stand_in(triton_runtime, folder) if triton_runtime.backend_files else None
-    with serving(release, "onnxruntime", MODELS, folder, environment) as server:
+    with serving(release, "onnxruntime", MODELS, folder, full_triton) as server:
         yield server
 
 
@@ -62,14 +62,14 @@ def assert_serves_alike(release, recorded, assert_same_rankings):
 
 
 def test_a_plain_triton_runs_the_stored_entry_point(
-    release, recorded, new_server, assert_same_rankings, tmp_path
+    release, recorded, new_server, full_triton, assert_same_rankings, tmp_path
 ):
-    """`shortlist serve` brings an entry point of its own, so only a plain Triton imports the stored one."""
+    """`shortlist serve` runs no entry point, so only a plain Triton imports the stored one."""
     (entry_point,) = {file.read_text() for file in new_server.repository.glob("*/1/model.py")}
     assert "from shortlist_serving.backend import TritonPythonModel" in entry_point
     repository, record = copy_repository(release, "python", ["vectors"], tmp_path), recorded["vectors"]
 
-    with plain_triton(repository, new_server) as (triton, at), shortlist.Client(at, "vectors") as client:
+    with plain_triton(repository, full_triton) as (triton, at), shortlist.Client(at, "vectors") as client:
         wait_until(lambda: client.ready() or triton.poll() is not None)
         assert triton.poll() is None
         rankings = answers(client, record.inputs, record.choices)

@@ -114,7 +114,7 @@ def test_a_pod_fits_the_server(settings_of, make_pod, models):
     assert (pod.get("securityContext", {}) | container["securityContext"])["runAsNonRoot"]
     volumes = {volume["name"]: volume for volume in pod["volumes"]}
     mounts = {mount["mountPath"]: volumes[mount["name"]] for mount in container["volumeMounts"]}
-    assert mounts["/dev/shm"]["emptyDir"]["medium"] == "Memory" and "emptyDir" in mounts["/tmp"]
+    assert "emptyDir" in mounts["/tmp"]
 
 
 def test_the_dockerfile(settings_of):

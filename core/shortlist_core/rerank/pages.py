@@ -82,7 +82,7 @@ class Pager(NamedTuple):
         return Listed(found.ids, np.minimum(found.scores * scale, scores[-1])).take(~is_best), query
 
     def _capped(self, ranked: Listed, page: Page, most: int) -> tuple[Listed, list[tuple[str, object]]]:
-        """The first labels that `max_per` lets through, and the attributes' values that have no room left."""
+        """The first labels that `max_per` lets through, and the attributes' values that are full."""
         places, counts = list[int](), Counter[tuple[str, object]]()
         for place, label in enumerate(ranked.ids.tolist()):
             values = [

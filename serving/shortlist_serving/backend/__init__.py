@@ -1,4 +1,4 @@
-"""What runs inside Triton."""
+"""What answers Triton's batches: in a worker of `shortlist serve`, or in a plain Triton's Python backend."""
 
 from pkgutil import resolve_name
 from typing import Any

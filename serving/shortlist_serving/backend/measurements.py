@@ -1,7 +1,6 @@
 """What the backend measures. Labels are model names and fixed words, never anything from a request.
 
 The values live in memory-mapped files that the supervisor reads, so they outlast a restart of Triton.
-Triton's own custom metrics would cost a round trip between processes for each observation.
 """
 
 import json
@@ -12,7 +11,7 @@ from typing import Any
 from prometheus_client import Counter, Histogram
 
 from shortlist_core.format.files import ModelFiles
-from shortlist_core.request.batch import NO_IDS, RankedBatch
+from shortlist_core.request.batch import RankedBatch
 from shortlist_core.request.columns import NamedRow, Names
 from shortlist_core.request.options import Options
 from shortlist_core.runtime.ranker import Engine, Ranker
@@ -27,7 +26,7 @@ PREPROCESSING = Histogram(
 MODEL = Histogram("shortlist_model_seconds", "Time per batch in the model.", ["model"], buckets=_SECONDS)
 BATCH_ROWS = Histogram("shortlist_batch_rows", "Rows per batch.", ["model"], buckets=_ROWS)
 REFUSALS = Counter("shortlist_refusals", "Bad rows, and requests not answered.", ["model", "reason"])
-WAKE_UPS = Counter("shortlist_wake_ups", "Requests sent to wake Triton's batcher.", ["model"])
+WORKER_RESTARTS = Counter("shortlist_worker_restarts", "Workers that died, and were replaced.", ["model"])
 
 
 class _TimedEngine:
@@ -55,8 +54,6 @@ class ServedRanker(Ranker):
         options = [Options(), Options(epsilon=0.0), Options(allow=label), Options(deny=label)]
         for error in self._rank_in_parts([self._preprocessor.example()] * len(options), options)[1].values():
             raise error
-        self.catalog = self._planner.catalog
-        self.catalog.names_of(NO_IDS)
 
     def check(self, options: Options) -> None:
         """Raises if the options do not suit this model, whatever the input."""
@@ -79,6 +76,6 @@ class ServedRanker(Ranker):
             histogram.observe(value)
         self._traffic.record(batch)
         for error in batch.errors.values():
-            # Its traceback makes a cycle that would keep the whole batch, and Triton's shared memory, alive.
+            # Its traceback makes a cycle that would keep the whole batch alive.
             error.__traceback__ = error.__context__ = error.__cause__ = None
         return batch

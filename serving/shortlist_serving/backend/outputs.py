@@ -1,77 +1,91 @@
 """A batch's answers as each request's tensors. Only what some request asks for is built, once a batch."""
 
-from collections.abc import Container
+import struct
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from shortlist_core import wire
-from shortlist_core.data.catalog import Catalog
 from shortlist_core.request.batch import PADDING_ID, RankedBatch
 
-_LISTS = (wire.LABELS, wire.SCORES, wire.IDS)
-_ORDER = (
-    *_LISTS,
-    wire.EXACT,
-    wire.TRUNCATED,
-    wire.ERRORS,
-    wire.UNKNOWN_ITEMS,
-    wire.FAMILIARITY,
-    wire.ESCALATED,
-    wire.DETAILS,
-)
-"""Callers may read outputs by position, and Triton gives the requested names as a set."""
+Tensor = tuple[str, str, int, int, bytes]
+"""Its name, its numpy type or "bytes", its rows and columns, and its content."""
+
+_TYPES = {
+    wire.LABELS: "bytes",
+    wire.SCORES: "<f4",
+    wire.IDS: "<i8",
+    wire.EXACT: "?",
+    wire.TRUNCATED: "?",
+    wire.ERRORS: "bytes",
+    wire.UNKNOWN_ITEMS: "<i8",
+    wire.FAMILIARITY: "<f4",
+    wire.ESCALATED: "?",
+    wire.DETAILS: "bytes",
+}
+ORDER = tuple(_TYPES)
+_length = struct.Struct("<I").pack
+
+
+def strings(texts: Iterable[str]) -> bytes:
+    """The content of a tensor of strings."""
+    return b"".join([_length(len(data := text.encode(errors="backslashreplace"))) + data for text in texts])
 
 
 class Outputs:
-    def __init__(self, batch: RankedBatch, catalog: Catalog) -> None:
-        self.batch, self._catalog = batch, catalog
+    def __init__(self, batch: RankedBatch, labels: Sequence[str]) -> None:
+        self.batch, self._labels = batch, labels
         self._arrays: dict[str, np.ndarray | None] = {}
 
-    def of(self, rows: slice, asked: wire.Asked, names: Container[str]) -> dict[str, np.ndarray]:
+    def of(self, start: int, end: int, asked: wire.Asked, names: Sequence[str]) -> list[Tensor]:
+        """For the request that has these rows."""
         if asked.as_json:
-            return {wire.LABELS: np.array([[wire.to_json(self._json_rows[rows])]], object)}
+            return [(wire.LABELS, "bytes", 1, 1, strings([wire.to_json(self._json_rows[start:end])]))]
         # At least one column, because Triton cannot serialise an empty tensor of strings.
-        width, tensors = max(self._lengths[rows]) or 1, {}
-        for name in filter(names.__contains__, _ORDER):
-            if name not in self._arrays:
-                self._arrays[name] = self._built(name)
-            if (array := self._arrays[name]) is None or (name == wire.ERRORS and not asked.row_errors):
-                continue
-            tensor = array[rows]
-            if name in _LISTS and tensor.shape[1] > width:
-                tensor = tensor[:, :width].copy()
-            if name == wire.DETAILS and (tensor == "null").all():  # another request of the batch asked
-                continue
-            if name != wire.UNKNOWN_ITEMS or tensor.any():
-                tensors[name] = tensor
+        batch, lists, rows, labels, tensors = (
+            self.batch,
+            self._ids[start:end],
+            range(start, end),
+            self._labels,
+            [],
+        )
+        width = max([len(ids) - ids.count(PADDING_ID) for ids in lists]) or 1
+        for name in names:
+            columns, data = width if name in ORDER[:3] else 1, None
+            if name == wire.LABELS:
+                data = strings(
+                    [labels[label] if label >= 0 else "" for ids in lists for label in ids[:width]]
+                )
+            elif name == wire.ERRORS:
+                data = strings(str(batch.errors.get(row, "")) for row in rows) if asked.row_errors else None
+            elif name == wire.DETAILS:
+                if batch.details and any(row in batch.details for row in rows):
+                    data = strings(wire.to_json(batch.details.get(row)) for row in rows)
+            elif (array := self._array(name)) is not None and (
+                name != wire.UNKNOWN_ITEMS or array[start:end].any()
+            ):
+                data = array[start:end, :columns].tobytes()
+            if data is not None:
+                tensors.append((name, _TYPES[name], len(rows), columns, data))
         return tensors
 
     @cached_property
     def _json_rows(self) -> list[Any]:
-        return wire.json_rows(self.batch, self._catalog.names)
+        return wire.json_rows(self.batch, self._labels)
 
     @cached_property
-    def _lengths(self) -> list[int]:
-        return (self.batch.ids != PADDING_ID).sum(1).tolist()
+    def _ids(self) -> list[list[int]]:
+        return self.batch.ids.tolist()
 
-    def _built(self, name: str) -> np.ndarray | None:
-        """[rows, width] for the lists and [rows, 1] for the rest, or None if the model has no such output."""
-        batch, rows = self.batch, range(len(self.batch.ids))
-        match name:
-            case wire.LABELS:
-                array = self._catalog.names_of(batch.ids)
-            case wire.SCORES | wire.IDS | wire.EXACT | wire.FAMILIARITY | wire.ESCALATED:
-                array = getattr(batch, name.lower())
-            case wire.TRUNCATED:
-                array = np.array([row in batch.truncated for row in rows])[:, None]
-            case wire.UNKNOWN_ITEMS if batch.unknown_items:
-                array = np.array([batch.unknown_items.get(row, 0) for row in rows])[:, None]
-            case wire.DETAILS if batch.details:
-                array = np.array([wire.to_json(batch.details.get(row)) for row in rows], object)[:, None]
-            case wire.ERRORS:
-                array = np.array([str(batch.errors.get(row, "")) for row in rows], object)[:, None]
-            case _:
-                return None
-        return None if array is None else np.ascontiguousarray(array)
+    def _array(self, name: str) -> np.ndarray | None:
+        """[rows, width] for the lists and [rows, 1] for the rest, or None if the batch has no such output."""
+        if name not in self._arrays:
+            values, rows = getattr(self.batch, name.lower()), range(len(self.batch.ids))
+            if name == wire.TRUNCATED:
+                values = [[row in values] for row in rows]
+            elif name == wire.UNKNOWN_ITEMS:
+                values = [[values.get(row, 0)] for row in rows] if values else None
+            self._arrays[name] = None if values is None else np.asarray(values, _TYPES[name])
+        return self._arrays[name]

@@ -1,1 +1,1 @@
-"""Fetches Triton, and lays it out to run."""
+"""Fetches Triton, and makes the folder that it runs from."""

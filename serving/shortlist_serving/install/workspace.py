@@ -1,23 +1,21 @@
-"""The temporary folder that one Triton runs from.
-
-Triton hangs on a path with a space and fails on one outside ASCII, so it sees only plain links.
-"""
+"""The temporary folder that one Triton runs from. Its path is plain ASCII, as Triton needs."""
 
 import os
 import re
 import sys
 import tempfile
-import venv
 from pathlib import Path
 
 import shortlist_core
 from shortlist_core.errors import ModelError, SetupError
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.schema import MANIFEST
-from shortlist_serving.install.runtime import PYTHON, Runtime
+from shortlist_serving.backend import settings
 from shortlist_serving.repository.layout import model_names, stored_name, write_version
 from shortlist_serving.repository.model_config import CONFIG, config_for, write_config
 from shortlist_serving.repository.publishing import check_has_model, served_name
+
+METRICS_FOLDER = "metrics"
 
 
 def new_workspace() -> Path:
@@ -52,39 +50,17 @@ def repository_of(source: Path, name: str | None, workspace: Path) -> Path:
     return source
 
 
-def lay_out_runtime(workspace: Path, runtime: Runtime) -> tuple[list[str], dict[str, str]]:
-    """Link `runtime` into `workspace`, and return the command and the environment that use it."""
-    command, environment = [str(runtime.executable)], dict(os.environ)
-    # The backend takes its packages from the first python3 on PATH, and ignores PYTHONPATH.
-    _make_python(workspace / "python", runtime.packages)
-    _prepend(environment, "PATH", workspace / "python/bin")
-    if runtime.backend_files:
-        _link_all(runtime.backend_files, workspace / "backends/python")
-        command += [f"--backend-directory={workspace / 'backends'}"]
-    if runtime.libraries:
-        _link_all(runtime.libraries, workspace / "lib")
-        _prepend(environment, "LD_LIBRARY_PATH", workspace / "lib")
-    return command, environment
-
-
-def _make_python(folder: Path, packages: list[Path]) -> None:
-    """An empty virtual environment that imports `packages`, then whatever this process can."""
-    venv.create(folder, symlinks=True)
-    sources = [Path(__file__).parents[2], Path(shortlist_core.__file__).parents[1]]
-    paths = [*packages, *(Path(entry) for entry in sys.path if entry), *sources]
-    links = [folder / f"imports{number}" for number in range(len(paths))]
-    for link, path in zip(links, paths, strict=True):
-        link.symlink_to(path.absolute())
-    lines = [*map(str, links), "import sys; sys.dont_write_bytecode = True"]  # none into the repository
-    (folder / f"lib/python{PYTHON}/site-packages/shortlist.pth").write_text("\n".join(lines) + "\n")
-
-
-def _link_all(files: list[Path], folder: Path) -> None:
-    """Link, not copy: the files find their libraries relative to where they really are."""
-    folder.mkdir(parents=True)
-    for file in files:
-        (folder / file.name).symlink_to(file)
-
-
-def _prepend(environment: dict[str, str], variable: str, folder: Path) -> None:
-    environment[variable] = os.pathsep.join(filter(None, [str(folder), environment.get(variable)]))
+def child_environment(workspace: Path) -> dict[str, str]:
+    """For Triton and the gateway. Their Pythons import what this one can, and nothing from the working folder."""
+    paths = [
+        Path(__file__).parents[2],
+        Path(shortlist_core.__file__).parents[1],
+        *map(Path, filter(None, sys.path)),
+    ]
+    return dict(os.environ) | {
+        "PYTHONPATH": os.pathsep.join(dict.fromkeys(str(path.absolute()) for path in paths)),
+        "PYTHONSAFEPATH": "1",
+        "PROMETHEUS_MULTIPROC_DIR": str(workspace / METRICS_FOLDER),
+        settings.PYTHON_VARIABLE: sys.executable,
+        settings.WORKER_VARIABLE: settings.WORKER,
+    }

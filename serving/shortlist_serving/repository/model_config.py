@@ -16,6 +16,8 @@ from shortlist_core.request.checks import whole_number
 from shortlist_core.request.options import DEVICES
 from shortlist_core.runtime.gpu.providers import CUDA_SETTINGS
 from shortlist_core.system.cpus import usable_cpus
+from shortlist_serving.backend.settings import QUEUE_PARAMETERS
+from shortlist_serving.bridge import LIBRARY
 from shortlist_serving.repository.interface import add_tensors
 from shortlist_serving.repository.sizing import instances_for
 
@@ -162,6 +164,8 @@ def served_config(
         if key in published.parameters:
             config.parameters[key].CopyFrom(published.parameters[key])
     tuning.apply(config)
+    if config.backend == template.backend:
+        _for_the_bridge(config)
     threads = config.parameters[_THREADS[config.backend]]
     is_tuned = threads.string_value not in ("", "0") or [group.count for group in config.instance_group] != [
         0
@@ -174,6 +178,17 @@ def served_config(
     return config
 
 
+def _for_the_bridge(config: ModelConfig) -> None:
+    """The bridge runs in place of Triton's Python backend, and takes the queue's policy from the batcher."""
+    config.runtime, batching = LIBRARY, config.dynamic_batching
+    if (policy := batching.default_queue_policy).timeout_action != policy.REJECT:
+        policy.default_timeout_microseconds = 0
+    for name in QUEUE_PARAMETERS:
+        config.parameters[name].string_value = str(min(int(getattr(policy, name)), 10**15))
+    batching.ClearField("default_queue_policy")
+    batching.ClearField("priority_queue_policy")
+
+
 def version_parameters(versions: Iterable[int]) -> list[str]:
     """All that a native model's configuration may hold about these versions."""
     names = wire.version_parameter, wire.columns_parameter, wire.description_parameter, wire.catalog_parameter
@@ -181,6 +196,8 @@ def version_parameters(versions: Iterable[int]) -> list[str]:
 
 
 def queue_limit(config: ModelConfig) -> int:
+    if config.runtime == LIBRARY:
+        return int(config.parameters[QUEUE_PARAMETERS[0]].string_value)
     return config.dynamic_batching.default_queue_policy.max_queue_size
 
 

@@ -35,7 +35,7 @@ def native_config(files: ModelFiles, name: str) -> schema.ModelConfig:
     config = config_for(files.manifest, name)
     config.backend = wire.NATIVE_BACKEND
     del config.parameters["threads"], config.input[:], config.output[:]
-    # A queue policy lets requests stall for 500 ms, and only the Python backend can cure that (waker.py).
+    # A queue policy lets requests stall for 500 ms, and only the bridge can keep one without that.
     config.dynamic_batching.ClearField("default_queue_policy")
     session = cast(CpuSession, load_session(files, GRAPH, Hardware(threads=1))).session
     config.input.extend(schema.ModelInput(**_tensor(node)) for node in session.get_inputs())

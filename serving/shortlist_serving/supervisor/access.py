@@ -3,6 +3,7 @@
 import datetime
 import secrets
 import ssl
+from functools import cache
 from pathlib import Path
 
 import grpc
@@ -24,15 +25,11 @@ class Access:
     def __init__(self, security: Security, workspace: Path) -> None:
         key = secrets.token_hex(16)
         self.metadata = (("triton-grpc-protocol-admin", key),)
-        self.secret_flags = [
-            f"--grpc-restricted-protocol={_FOR_SUPERVISOR}:admin={key}",
-            f"--http-restricted-api={_FOR_SUPERVISOR}:admin={key}",
-        ]
+        self.secret_flags = [f"--grpc-restricted-protocol={_FOR_SUPERVISOR}:admin={key}"]
         if security.token:
-            self.secret_flags += [
-                f"--grpc-restricted-protocol={_FOR_CALLERS}:token={security.token}",
-                f"--http-restricted-api={_FOR_CALLERS}:authorization=Bearer {security.token}",
-            ]
+            self.secret_flags.append(f"--grpc-restricted-protocol={_FOR_CALLERS}:token={security.token}")
+        self.for_gateway: dict[str, str | None] = {"token": security.token}
+        """Fields of its `Settings`."""
         self.flags: list[str] = []
         self._credentials = None
         if security.tls_cert and security.tls_key:
@@ -52,7 +49,7 @@ class Access:
 
     def _set_up_tls(self, cert: Path, key: Path, client_ca: Path | None, workspace: Path) -> None:
         chain = read_pem(cert, "certificate")
-        read_pem(key, "private key")
+        pems = {"chain": chain, "key": read_pem(key, "private key")}
         try:
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key)
         except ssl.SSLError as error:
@@ -66,6 +63,9 @@ class Access:
             client_key, client_cert = _throwaway_identity()
             (workspace / "clients.pem").write_bytes(trusted + b"\n" + client_cert)
             self.flags += ["--grpc-use-ssl-mutual=true", f"--grpc-root-cert={workspace / 'clients.pem'}"]
+            pems |= {"client_ca": trusted, "own_cert": client_cert, "own_key": client_key}
+        self.for_gateway |= {name: pem.decode(errors="replace") for name, pem in pems.items()}
+        self.for_gateway["server_name"] = self._server_name
         self._credentials = grpc.ssl_channel_credentials(chain, client_key, client_cert)
 
 
@@ -92,8 +92,9 @@ def _name_in(certificate: x509.Certificate, path: Path) -> str:
     return str(names[0]).replace("*", "any")
 
 
+@cache
 def _throwaway_identity() -> tuple[bytes, bytes]:
-    """A key that stays in memory and its certificate, since mutual TLS asks the supervisor for one too."""
+    """A key that stays in memory and its certificate, since mutual TLS asks the server's own parts too."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "shortlist supervisor")])
     valid = now - datetime.timedelta(days=1), now + datetime.timedelta(days=3650)

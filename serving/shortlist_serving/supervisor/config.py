@@ -78,11 +78,6 @@ class ServerConfig:
                 f"anyone who can reach {self.host} could use this server; "
                 f"set --token-file, SHORTLIST_TOKEN or --tls-client-ca, {otherwise}"
             )
-        if self.http_port is not None and (self.is_public or security.tls_client_ca):
-            raise InputError(
-                "the HTTP port has no TLS and asks for no certificate, and one large request can crash "
-                f"Triton through it; drop --http-port, {otherwise}"
-            )
 
 
 def free_ports(host: str, wanted: dict[str, int]) -> list[int]:

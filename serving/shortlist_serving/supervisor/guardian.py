@@ -27,24 +27,14 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def shared_memory_prefix(workspace: Path) -> str:
-    return f"{workspace.name}-"
-
-
-def remove_shared_memory(workspace: Path) -> None:
-    for region in Path("/dev/shm").glob(f"{shared_memory_prefix(workspace)}*"):
-        region.unlink(missing_ok=True)
-
-
 def remove_leftovers(workspace: Path) -> None:
-    remove_shared_memory(workspace)
     shutil.rmtree(workspace, ignore_errors=True)
 
 
 def guard(command: list[str]) -> int:
     """Run `command` until it ends or is to be stopped, leave none of its processes, return its code."""
     prctl = ctypes.CDLL(None).prctl
-    prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphaned backends come here, as a container's init may not reap
+    prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphaned workers come here, as a container's init may not reap
     # A service manager signals every process at once. Triton then drains, and the owner gives the orders.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
@@ -93,7 +83,6 @@ def _main(workspace: Path) -> None:
             except OSError as error:
                 _say(f"cannot run {command[0]}: {error.strerror}")
                 code = 127
-            remove_shared_memory(workspace)
             _say(f"{EXIT_LINE}{code}")
         while order := orders.read(1):
             if order == LEAVE:

@@ -1,11 +1,10 @@
 """The private repository that Triton reads, kept in step with the published one.
 
-Triton sees only copies. It would run the published model.py, fail on a broken newest version, and after a
-restart load whatever had been written over a served one.
+Triton sees only copies. It would fail on a broken newest version, and after a restart
+load whatever had been written over a served one.
 """
 
 import logging
-import math
 import os
 import shutil
 import time
@@ -20,7 +19,9 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from shortlist_core import wire
 from shortlist_core.errors import ModelError
+from shortlist_core.format.atomic import link_or_copy
 from shortlist_core.format.files import ModelFiles
+from shortlist_serving.install.runtime import Runtime
 from shortlist_serving.repository.interface import conflict
 from shortlist_serving.repository.layout import (
     model_folder,
@@ -96,9 +97,9 @@ class _Folder:
 
 
 class Mirror:
-    def __init__(self, source: Path, folder: Path, config: ServerConfig, lacking_backends: list[str]) -> None:
+    def __init__(self, source: Path, folder: Path, config: ServerConfig, runtime: Runtime) -> None:
         self._source, self.folder, self._config = source, folder, config
-        self._lacking_backends = lacking_backends
+        self._runtime = runtime
         self._scratch = folder.with_name("staging")
         self._refused: dict[tuple[str, int], Refusal] = {}
         self._seen: dict[tuple[str, int], Stamp] = {}
@@ -107,7 +108,6 @@ class Mirror:
         """Where the served versions were copied from."""
         self.served: dict[str, ServedModel] = {}
         """Replaced, never changed, so that other threads can read it."""
-        self._loaded: dict[str, ServedModel] = {}
         self.refusal_counts: Counter[str] = Counter()
         folder.mkdir()
 
@@ -121,7 +121,6 @@ class Mirror:
                     if wanted.versions and wanted != self.served.get(name):
                         self._switch(name, wanted, load)
                         if load:
-                            self.mark_loaded()
                             logger.info("Serving version %s of '%s'", wanted.versions[-1], name)
                     break
                 except LoadError as error:
@@ -129,15 +128,16 @@ class Mirror:
                         break
         self._count_refusals()
 
-    def refuse(self, error: LoadError, for_good: bool = False) -> bool:
+    def refuse(self, error: LoadError) -> bool:
         """Leave a version alone until its files change. False if that was settled already."""
         key = error.model, error.version
         stamp = self._seen.get(key, ())  # from before the attempt: a slow copy may have ended since
         if self._is_refused(*key, stamp):
             return False
         earlier, now = self._refused.get(key), time.monotonic()
-        until = math.inf if for_good else now + RETRY_AFTER_S
-        self._refused[key] = Refusal(stamp, until, error, now + SETTLE_S * error.may_be_arriving)
+        self._refused[key] = Refusal(
+            stamp, now + RETRY_AFTER_S, error, now + SETTLE_S * error.may_be_arriving
+        )
         if not earlier or str(earlier.error) != str(error):
             if key in self._counted:
                 logger.warning("Refused: %s", error)
@@ -159,20 +159,6 @@ class Mirror:
                 self._counted.add(key)
                 logger.warning("Refused: %s", refusal.error)
                 self.refusal_counts[name] += 1
-
-    def mark_loaded(self) -> None:
-        self._loaded = self.served
-
-    def blame(self, name: str, version: int) -> bool:
-        """Refuse what a process died loading, unless the same files have loaded before."""
-        loaded, served = (states.get(name, _NOTHING).stamps for states in (self._loaded, self.served))
-        for part in (version, SETTINGS):
-            if (stamp := self._seen.get((name, part))) != loaded.get(part):
-                if stamp == served.get(part):
-                    self.drop(name)
-                cause = "its process died; it may have run out of memory"
-                return self.refuse(LoadError(name, part, cause), for_good=True)
-        return False
 
     def configs(self) -> list[ModelConfig]:
         """The served models' configurations, as Triton has them."""
@@ -230,7 +216,7 @@ class Mirror:
         try:
             with ExitStack() as undo:
                 config = self._config_of(name, wanted)
-                if config.backend in self._lacking_backends:
+                if config.backend == wire.NATIVE_BACKEND and self._runtime.is_wheel:
                     raise ModelError(
                         f"this Triton has no {config.backend} backend; "
                         "serve it in NVIDIA's container, or publish with --backend python"
@@ -239,6 +225,8 @@ class Mirror:
                 if not before.stamps:
                     folder.mkdir(exist_ok=True)
                     undo.callback(shutil.rmtree, folder, ignore_errors=True)
+                if config.runtime and not (folder / config.runtime).exists():
+                    link_or_copy(self._runtime.bridge, folder / config.runtime)  # Triton refuses a symlink
                 for blamed in new:
                     origins[name, blamed] = _Folder(self._path(name, blamed))
                     self._stage(name, blamed, config)

@@ -28,7 +28,7 @@ class _Metrics(Collector):
         supervisor, mirror = self._supervisor, self._supervisor.mirror
         yield GaugeMetricFamily("shortlist_ready", "1 while requests are answered.", supervisor.ready)
         restarts = CounterMetricFamily("shortlist_restarts", "Restarts of Triton.", labels=["cause"])
-        for cause in ("server", "stub", "hang"):
+        for cause in ("server", "hang"):
             restarts.add_metric([cause], supervisor.restarts[cause])
         newest = GaugeMetricFamily("shortlist_model_version", "The newest one served.", labels=["model"])
         limits = GaugeMetricFamily("shortlist_queue_limit", "Requests that may wait.", labels=["model"])

@@ -31,7 +31,7 @@ class TritonProcess:
         self, workspace: Path, command: list[str], environment: dict[str, str], secret: Sequence[str] = ()
     ) -> None:
         """`secret` are further arguments, which are erased from the process list once Triton has them."""
-        self._workspace, self._secret = workspace, list(secret)
+        self._secret = list(secret)
         self.log: deque[str] = deque(maxlen=200)
         self.pid: int | None = None
         self.exit_code: int | None = None
@@ -53,12 +53,12 @@ class TritonProcess:
     def running(self) -> bool:
         return self._reader.is_alive() and self._guardian.poll() is None
 
-    def frozen_or_dead(self) -> set[int | None]:
-        """The ids of those among Triton and its stubs that are stopped or dead."""
-        family = [self.pid]
+    def frozen(self) -> set[psutil.Process]:
+        """Those among Triton and its workers that are stopped."""
+        family = []
         with contextlib.suppress(psutil.Error):
-            family += [child.pid for child in psutil.Process(self.pid).children()] if self.pid else []
-        return {pid for pid in family if _status(pid) in (psutil.STATUS_STOPPED, *_DEAD)}
+            family = [triton := psutil.Process(self.pid), *triton.children()] if self.pid else []
+        return {process for process in family if _status(process.pid) == psutil.STATUS_STOPPED}
 
     def mark_ready(self) -> None:
         """Show Triton's log from here on. Before, it is harmless noise or goes into `first_error`."""
@@ -66,7 +66,7 @@ class TritonProcess:
         self._erase_secrets()
 
     def stop(self, drain: bool = True) -> None:
-        """End Triton and its backends. The guardian stays, to clean up should this process be killed."""
+        """End Triton and its workers. The guardian stays, to clean up should this process be killed."""
         self._order(guardian.DRAIN if drain else guardian.HALT)
         while self.running:
             self._reader.join(0.1)
@@ -75,7 +75,6 @@ class TritonProcess:
                 os.killpg(self.pid, signal.SIGKILL)
             self.pid = None
             self._reader.join(5)
-            guardian.remove_shared_memory(self._workspace)
 
     def close(self) -> None:
         self.stop()

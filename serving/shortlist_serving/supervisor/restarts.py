@@ -6,8 +6,9 @@ import time
 from collections import Counter
 
 from shortlist_core.errors import ServerError, ShortlistError
+from shortlist_serving.supervisor.gateway import GatewayProcess
 from shortlist_serving.supervisor.mirror import LoadError, Mirror
-from shortlist_serving.supervisor.triton import Fault, Launch, StubDiedError, Triton
+from shortlist_serving.supervisor.triton import Fault, Launch, Triton
 
 logger = logging.getLogger(__name__)
 
@@ -19,10 +20,10 @@ STEADY_AFTER_S = 30
 
 
 class Supervisor:
-    """Restarts the whole of Triton on any fault: its port then closes, so nothing takes it for ready."""
+    """Restarts Triton if it dies or hangs. The bridge replaces a dead worker by itself."""
 
-    def __init__(self, mirror: Mirror, launch: Launch) -> None:
-        self.mirror, self._launch = mirror, launch
+    def __init__(self, mirror: Mirror, launch: Launch, gateway: GatewayProcess | None) -> None:
+        self.mirror, self._launch, self._gateway = mirror, launch, gateway
         self.triton: Triton | None = None
         self.restarts: Counter[str] = Counter()
         self.failures = 0
@@ -57,6 +58,8 @@ class Supervisor:
         self._stopping.set()
         if self._keeper.is_alive():
             self._keeper.join()
+        if self._gateway:  # first, since its requests need Triton
+            self._gateway.close()
         if self.triton:
             self.triton.process.stop(drain=self._up)
         if self._follower.is_alive():
@@ -77,16 +80,13 @@ class Supervisor:
                 try:
                     while not self._stopping.wait(CHECK_EVERY_S):
                         if triton.has_started():
-                            self.mirror.mark_loaded()
+                            self._keep_gateway()
                             self._up = True
                             return
                 except LoadError as error:
                     if not self.mirror.refuse(error):
                         raise
                     self.mirror.drop(error.model)
-                except StubDiedError as error:
-                    if not self._blame(error.fault):
-                        raise
                 finally:
                     if not self._up:
                         triton.process.stop(drain=False)
@@ -101,8 +101,6 @@ class Supervisor:
             logger.warning("Restarting, because %s", fault.message)
             assert self.triton
             self.triton.process.stop(drain=False)
-            with self._changing:
-                self._blame(fault)
             if time.monotonic() - since > STEADY_AFTER_S:
                 self.failures = 0
             while not self._up:
@@ -120,11 +118,12 @@ class Supervisor:
         while not self._stopping.wait(CHECK_EVERY_S):
             if fault := self.triton.crash() or self.triton.hang():
                 return fault
+            self._keep_gateway()
         return None
 
-    def _blame(self, fault: Fault) -> bool:
-        stub = fault.stub
-        return stub is not None and stub.loading and self.mirror.blame(stub.model, stub.version)
+    def _keep_gateway(self) -> None:
+        if self._gateway and self.triton:
+            self._gateway.keep_running(self.triton.access.for_gateway)
 
     def _follow_repository(self) -> None:
         last_failure = ""

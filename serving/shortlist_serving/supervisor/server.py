@@ -7,10 +7,15 @@ from typing import NoReturn, Self
 
 from shortlist_core.errors import ServerError
 from shortlist_core.runtime.onnx import Hardware
-from shortlist_core.wire import NATIVE_BACKEND
 from shortlist_serving.install.runtime import check_platform, set_up_runtime
-from shortlist_serving.install.workspace import lay_out_runtime, new_workspace, repository_of
+from shortlist_serving.install.workspace import (
+    METRICS_FOLDER,
+    child_environment,
+    new_workspace,
+    repository_of,
+)
 from shortlist_serving.supervisor.config import ServerConfig, free_ports, join_address
+from shortlist_serving.supervisor.gateway import GatewayProcess
 from shortlist_serving.supervisor.guardian import remove_leftovers
 from shortlist_serving.supervisor.mirror import Mirror
 from shortlist_serving.supervisor.monitoring import monitoring
@@ -44,20 +49,24 @@ class Server:
             source = repository_of(self._source, config.name, workspace)
             Hardware(1, config.tuning.device or "cpu")  # fails at once without its provider
             runtime = set_up_runtime()
-            command, environment = lay_out_runtime(workspace, runtime)
             port, metrics_port, *http_port = free_ports(config.host, config.ports)
-            command += listening_flags(config.host, port, *http_port)
             host = _LOOPBACK_OF_WILDCARD.get(config.host, config.host)
             self.address = join_address(host, port)
             self.metrics_url = f"http://{join_address(host, metrics_port)}/metrics"
-            self.http_url = f"http://{join_address(host, *http_port)}" if http_port else None
-            metrics_folder = workspace / "metrics"
-            metrics_folder.mkdir()
-            environment["PROMETHEUS_MULTIPROC_DIR"] = str(metrics_folder)
+            scheme = "https" if config.security.tls_cert else "http"
+            self.http_url = f"{scheme}://{join_address(host, *http_port)}" if http_port else None
+            (metrics_folder := workspace / METRICS_FOLDER).mkdir()
+            command, environment = (
+                [str(runtime.executable), *listening_flags(config.host, port)],
+                child_environment(workspace),
+            )
             launch = Launch(workspace, command, environment, config.security, self.address)
-            # The Triton in NVIDIA's wheel has only the Python backend.
-            lacking = [NATIVE_BACKEND] if runtime.backend_files else []
-            self._supervisor = Supervisor(Mirror(source, workspace / "repository", config, lacking), launch)
+            gateway = (
+                GatewayProcess(config.host, http_port[0], self.address, environment) if http_port else None
+            )
+            self._supervisor = Supervisor(
+                Mirror(source, workspace / "repository", config, runtime), launch, gateway
+            )
             cleanup.enter_context(monitoring(config.host, metrics_port, self._supervisor, metrics_folder))
             cleanup.callback(self._supervisor.stop)
             self._supervisor.start()

@@ -1,30 +1,31 @@
 """One run of Triton: its flags, its health, and the calls that control it."""
 
 import re
-import shutil
 import socket
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import grpc
+import psutil
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from shortlist_core.errors import ModelError, ServerError, SetupError
-from shortlist_serving.backend import stubs, waker
+from shortlist_serving.backend.settings import LOAD_LIMIT_S
 from shortlist_serving.repository.model_config import queue_limit, uses_cuda
 from shortlist_serving.supervisor.access import Access
 from shortlist_serving.supervisor.config import Security, bracketed, free_ports
-from shortlist_serving.supervisor.guardian import DRAIN_TIMEOUT_S, shared_memory_prefix
+from shortlist_serving.supervisor.guardian import DRAIN_TIMEOUT_S
 from shortlist_serving.supervisor.mirror import SETTINGS, LoadError
 from shortlist_serving.supervisor.process import TritonProcess, is_dead
 
 STUCK_AFTER_S = 1.5
 MAX_MISSED_PINGS = 15
-_LOAD_TIMEOUT_S = stubs.LOAD_LIMIT_S + 30
+_LOAD_TIMEOUT_S = LOAD_LIMIT_S + 30
 
 _FIXED_FLAGS = (
     "--model-control-mode=explicit",
@@ -57,57 +58,37 @@ class Fault(NamedTuple):
     cause: str
     """One word, for the metrics."""
     message: str
-    stub: stubs.Stub | None = None
 
 
-class StubDiedError(SetupError):
-    def __init__(self, fault: Fault) -> None:
-        super().__init__(f"Triton did not start: {fault.message}; it may have run out of memory")
-        self.fault = fault
-
-
-def listening_flags(host: str, port: int, http_port: int | None = None) -> list[str]:
-    flags = [f"--grpc-address={bracketed(host)}", f"--grpc-port={port}"]
-    if http_port is None:
-        return [*flags, "--allow-http=false"]
-    return [*flags, f"--http-address={f'ipv6:{host}' if ':' in host else host}", f"--http-port={http_port}"]
+def listening_flags(host: str, port: int) -> list[str]:
+    return [f"--grpc-address={bracketed(host)}", f"--grpc-port={port}", "--allow-http=false"]
 
 
 class Triton:
     def __init__(self, launch: Launch, models: Collection[ModelConfig]) -> None:
         self._workspace = workspace = launch.workspace
-        self._stubs = workspace / "stubs"
-        shutil.rmtree(self._stubs, ignore_errors=True)
-        self._stubs.mkdir()
-        self._access = Access(launch.security, workspace)
+        self.access = Access(launch.security, workspace)
         (self.metrics_port,) = free_ports("127.0.0.1", {"--metrics-port": 0})
         command = [
             *launch.command,
             *_FIXED_FLAGS,
-            *self._access.flags,
+            *self.access.flags,
             f"--model-repository={workspace / 'repository'}",
-            f"--backend-config=python,shm-region-prefix-name={shared_memory_prefix(workspace)}",
             f"--metrics-port={self.metrics_port}",
             f"--allow-gpu-metrics={str(any(map(uses_cuda, models))).lower()}",
             # More requests in flight than this pool holds crash Triton 2.51.
             f"--grpc-infer-allocation-pool-size={max(16384, 2 * sum(map(queue_limit, models)))}",
         ]
-        environment = launch.environment | {
-            stubs.FOLDER_VARIABLE: str(self._stubs),
-            waker.PORT_VARIABLE: str(self.metrics_port),
-        }
-        self._channel = self._access.channel(launch.address)
+        self._channel = self.access.channel(launch.address)
         self._calls = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
         self._started = time.monotonic()
-        self._idle: set[int | None] = set()
+        self._frozen: set[psutil.Process] = set()
         self._last_look, self._last_ping, self._missed_pings = 0.0, 0.0, 0
-        self.process = TritonProcess(workspace, command, environment, self._access.secret_flags)
+        self.process = TritonProcess(workspace, command, launch.environment, self.access.secret_flags)
 
     def has_started(self) -> bool:
         """Whether every model is loaded and warm. Raises the reason if that will never be."""
-        if fault := self.crash() or self._stuck():
-            if fault.cause != "server":
-                raise StubDiedError(fault)
+        if self.crash() or self._stuck():
             raise self._start_failure()
         if time.monotonic() > self._started + _LOAD_TIMEOUT_S:
             raise SetupError(f"Triton was not ready after {_LOAD_TIMEOUT_S} s")
@@ -129,7 +110,7 @@ class Triton:
         """Take up a model's changed files. Its old versions answer until the new ones are warm."""
         request = service_pb2.RepositoryModelLoadRequest(model_name=name)
         try:
-            self._calls.RepositoryModelLoad(request, timeout=_LOAD_TIMEOUT_S, metadata=self._access.metadata)
+            self._calls.RepositoryModelLoad(request, timeout=_LOAD_TIMEOUT_S, metadata=self.access.metadata)
         except grpc.RpcError as error:
             details = error.details() or ""
             if match := _FAILED_IN_REPLY.search(details):
@@ -139,18 +120,15 @@ class Triton:
             raise ModelError(details) from None
 
     def crash(self) -> Fault | None:
-        """The death of Triton or of a stub. Any thread may ask."""
+        """The death of Triton. Any thread may ask."""
         if not self.process.running:
             return Fault("server", f"Triton ended with exit code {self.process.exit_code}")
         if self.process.ready and is_dead(self.process.pid):
-            return Fault("server", "Triton died")  # before its stubs follow it, and take the blame
-        for pid in stubs.registered(self._stubs):
-            if is_dead(pid) and (stub := stubs.describe(self._stubs, pid)):
-                return Fault("stub", f"the process of version {stub.version} of '{stub.model}' died", stub)
+            return Fault("server", "Triton died")
         return None
 
     def hang(self) -> Fault | None:
-        """A frozen or silent Triton, if asked many times a second. A stub stuck in a batch ends itself."""
+        """A frozen or silent Triton, if asked many times a second. A worker stuck in a batch ends itself."""
         if fault := self._stuck():
             return fault
         if (now := time.monotonic()) > self._last_ping + 1:
@@ -167,12 +145,14 @@ class Triton:
         self._channel.close()
 
     def _stuck(self) -> Fault | None:
-        """A stopped process, or a stub that died before it registered, which Triton awaits for ever."""
+        """A stopped Triton. A stopped worker is killed, and the bridge replaces it."""
         if (now := time.monotonic()) > self._last_look + STUCK_AFTER_S:
-            before, self._idle = self._idle, self.process.frozen_or_dead()
-            self._last_look = now
-            if before & self._idle:
-                return Fault("hang", "a process of Triton is frozen or dead")
+            before, self._frozen, self._last_look = self._frozen, self.process.frozen(), now
+            for process in before & self._frozen:
+                if process.pid == self.process.pid:
+                    return Fault("hang", "Triton is frozen")
+                with suppress(psutil.Error):
+                    process.kill()
         return None
 
     def _start_failure(self) -> ModelError | SetupError:

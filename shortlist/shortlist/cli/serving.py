@@ -79,7 +79,7 @@ def serve(
     metrics_port: Annotated[
         int | None, Option(help="For /metrics, /ready and /live: 8002, or a free one with --port 0.")
     ] = None,
-    http_port: Annotated[int | None, Option(help="Also answer over HTTP, on this port.")] = None,
+    http_port: Annotated[int | None, Option(help="Also answer plain JSON over HTTP, on this port.")] = None,
     keep_versions: Annotated[int, Option(help="Versions of each model to keep loaded, for pinning.")] = 1,
     device: Annotated[str | None, _tuning("cpu, cuda or webgpu.", "cpu")] = None,
     instances: Annotated[
@@ -102,7 +102,8 @@ def serve(
         bool, _security("Listen on a public address without protection.", "--allow-insecure")
     ] = False,
     setup_only: Annotated[
-        bool, Option("--setup-only", help="Only fetch Triton, for images and offline hosts.")
+        bool,
+        Option("--setup-only", help="Only fetch Triton and build its backend, for images and offline hosts."),
     ] = False,
 ) -> None:
     """Serve ranked labels over gRPC with NVIDIA Triton, until Ctrl-C."""

@@ -1,9 +1,7 @@
 """The served model as plain tritonclient sees it, with none of Shortlist's client code."""
 
 import json
-import time
-from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
+from concurrent.futures import Future
 
 import grpc
 import numba.core.event
@@ -16,6 +14,7 @@ from shortlist_core.request.options import Options
 from shortlist_core.runtime.ranker import Ranker
 from shortlist_core.wire import to_parameters
 from shortlist_serving.backend.measurements import ServedRanker
+from tests.shop_fixtures import PAGE_OPTIONS
 from tests.triton_fixtures import fetch, metric, triton_of, varied_options, wait_until
 
 
@@ -218,46 +217,37 @@ def test_metrics_count_time_rows_and_refusals_and_hold_no_text(plain, text_serve
     assert "confidential" not in fetch(text_server, "metrics")[1] + caplog.text
 
 
-def test_refused_rows_leave_no_shared_memory_behind(plain, text_server):
-    (stub,) = [stub for stub in triton_of(text_server).children() if "/text/" in stub.cmdline()[1]]
-    region = Path("/dev/shm", stub.cmdline()[2])
-    before = region.stat().st_size
+def test_refused_rows_leave_no_memory_behind(plain, text_server):
+    def memory():
+        return sum(worker.memory_info().rss for worker in triton_of(text_server).children())
 
-    for _ in range(60):
-        plain.infer("text", tensor([b"\xff" * 1_000_000]), parameters={"row_errors": True})
+    def send(times):
+        for _ in range(times):
+            plain.infer("text", tensor([b"\xff" * 1_000_000]), parameters={"row_errors": True})
 
-    assert region.stat().st_size < before + 5_000_000
+    send(5)
+    before = memory()
+    send(60)
 
-
-def test_a_request_that_arrives_during_a_batch_is_woken_for(plain, text_server):
-    """Triton alone would leave it for 500 ms. The wake-up is dropped in the queue, and counts as no row."""
-
-    def dropped():
-        return metric(text_server, "nv_inference_request_failure_total", model="text", reason="REJECTED")
-
-    def overlap():
-        with ThreadPoolExecutor() as pool:
-            slow = pool.submit(plain.infer, "text", tensor(["some words " * 30] * 16))
-            time.sleep(0.03)
-            plain.infer("text", tensor(["hello"]))
-            slow.result()
-        rounds.append(None)
-        return dropped() > dropped_before
-
-    rounds, dropped_before, before = [], dropped(), counts(plain)
-
-    wait_until(overlap)
-
-    assert metric(text_server, "shortlist_wake_ups_total", model="text") > 0
-    wait_until(lambda: (counts(plain) - before)[0] == 2 * len(rounds))
+    assert memory() < before + 5_000_000
 
 
-def test_no_request_compiles_code_after_the_warm_up(tree_model, texts):
-    ranker = ServedRanker.load(tree_model, threads=1)
+def test_the_batcher_is_on_and_has_no_bound_that_would_make_it_sleep(plain):
+    config = plain.get_model_config("text").config
+
+    assert config.HasField("dynamic_batching") and not config.dynamic_batching.HasField(
+        "default_queue_policy"
+    )
+    assert config.parameters["max_queue_size"].string_value == "1024"
+
+
+@pytest.mark.parametrize("model", ["tree_model", "search_tree_model"])
+def test_no_request_compiles_code_after_the_warm_up(model, texts, request):
+    ranker = ServedRanker.load(request.getfixturevalue(model), threads=1)
     ranker.warm_up()
 
     with numba.core.event.install_recorder("numba:compiler_lock") as compilations:  # cache loads count too
-        for options in varied_options(ranker.labels):
+        for options in varied_options(ranker.labels) + PAGE_OPTIONS * ("search" in model):
             ranker.rank(texts[0].encode(), **options)
             ranker.rank_many([text.encode() for text in texts[:20]], **options)
 

@@ -1,14 +1,12 @@
-"""Faults inside the model, which faulty_model.py plants in a real server."""
+"""Faults inside the model, which faulty_worker.py plants in a real server."""
 
 import asyncio
-import shutil
-from pathlib import Path
 
 import pytest
 
 from shortlist_client import AsyncClient, Client, errors
 from shortlist_core.errors import ServerError, UnreachableError
-from shortlist_serving.repository import layout
+from shortlist_serving.backend import settings
 from shortlist_serving.repository.model_config import Tuning
 from shortlist_serving.repository.publishing import publish
 from shortlist_serving.supervisor.config import ServerConfig
@@ -24,20 +22,18 @@ def repository(vector_model, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(triton_runtime, repository, tmp_path_factory):
-    template = tmp_path_factory.mktemp("template")
-    (template / "1").mkdir()
-    shutil.copy(Path(__file__).with_name("faulty_model.py"), template / "1" / "model.py")
+def server(triton_runtime, repository):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(layout, "template_folder", lambda: template)
+        patch.setattr(settings, "WORKER", "tests.serving.backend.faulty_worker")
         with Server(repository, ServerConfig(port=0, tuning=Tuning(threads=1, queue_delay_ms=100))) as server:
+            patch.undo()
             yield server
+            assert metric(server, "shortlist_restarts_total") == 0
 
 
 @pytest.fixture
 def client(server):
     wait_until(lambda: fetch(server, "ready")[0] == 200)
-    server._supervisor.failures = 0
     with Client(server.address, "items", timeout_s=60) as client:
         yield client
 
@@ -60,25 +56,22 @@ def test_an_exception_fails_only_its_request_and_reveals_nothing(server, client,
     assert metric(server, "shortlist_restarts_total") == restarts
 
 
-def test_a_model_that_fails_for_good_is_restarted(server, client, monkeypatch, caplog):
-    monkeypatch.setattr(errors, "MAX_CRASHES", 1)
-
-    with pytest.raises(UnreachableError):
+def test_a_model_that_fails_for_good_gets_a_new_worker(server, client, caplog):
+    with pytest.raises(ServerError, match="the model failed"):
         client.rank(BREAK)
 
-    monkeypatch.undo()
     assert client.rank(GOOD).labels
     assert "now fails on its own example: the device is lost" in caplog.text
 
 
-def test_a_request_that_crashes_the_server_is_not_sent_for_ever(server, client):
-    restarts = metric(server, "shortlist_restarts_total")
+def test_a_request_that_crashes_its_worker_is_not_sent_for_ever(server, client):
+    restarts = metric(server, "shortlist_worker_restarts_total")
 
     with pytest.raises(UnreachableError, match="stopped during the call"):
         client.rank(CRASH)
 
     assert client.rank(GOOD).labels
-    assert metric(server, "shortlist_restarts_total") == restarts + errors.MAX_CRASHES
+    assert metric(server, "shortlist_worker_restarts_total") == restarts + errors.MAX_CRASHES
 
 
 def test_a_version_whose_process_dies_loading_is_refused(server, client, repository, vector_model):

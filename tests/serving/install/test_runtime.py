@@ -8,7 +8,7 @@ import pytest
 
 from shortlist_core.errors import SetupError
 from shortlist_serving.install import runtime
-from shortlist_serving.install.runtime import Wheel, cache_folder, installed
+from shortlist_serving.install.cache import Wheel, cache_folder, installed
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,6 @@ from shortlist_serving.install.runtime import Wheel, cache_folder, installed
         (platform, "machine", lambda: "aarch64", "this is aarch64"),
         (platform, "libc_ver", lambda: ("glibc", "2.31"), "has glibc 2.31"),
         (platform, "libc_ver", lambda: ("", ""), "another C library"),
-        (runtime, "PYTHON", "3.13", "needs Python 3.11 or 3.12"),
     ],
 )
 def test_an_unfit_machine_gets_one_line(triton_runtime, monkeypatch, owner, name, value, cause):
@@ -34,18 +33,7 @@ def test_the_triton_on_path_comes_first(triton_runtime, monkeypatch):
 
     found = runtime.set_up_runtime()
 
-    assert (found.executable, found.backend_files) == (triton_runtime.executable, [])
-
-
-def test_an_arm_machine_gets_a_numpy_of_its_own(triton_runtime, monkeypatch):
-    monkeypatch.setenv("PATH", str(triton_runtime.executable.parent))
-    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
-    monkeypatch.setattr(runtime.np, "__version__", "2.0.0")
-    monkeypatch.setattr(runtime, "installed", lambda wheel: wheel)
-
-    (wheel,) = runtime.set_up_runtime().packages
-
-    assert wheel.version == "1.26.4" and wheel not in runtime.NUMPY_BY_PYTHON.values()
+    assert (found.executable, found.is_wheel) == (triton_runtime.executable, False)
 
 
 @pytest.fixture

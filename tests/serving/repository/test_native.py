@@ -1,9 +1,6 @@
 """`publish --backend onnxruntime`."""
 
-import shutil
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -15,10 +12,8 @@ from shortlist_core.errors import InputError, ModelError, ServerError
 from shortlist_core.runtime.gpu.providers import CUDA_SETTINGS
 from shortlist_core.runtime.onnx import Hardware, open_session
 from shortlist_core.runtime.ranker import Ranker
-from shortlist_serving.install.workspace import lay_out_runtime
 from shortlist_serving.repository.model_config import CONFIG, Tuning, read_config, served_config
 from shortlist_serving.repository.publishing import publish, rollback
-from shortlist_serving.supervisor import server as server_module
 from shortlist_serving.supervisor.config import ServerConfig
 from shortlist_serving.supervisor.server import Server
 from tests.model_fixtures import run_cli
@@ -112,7 +107,7 @@ def test_a_gpu_gets_rankers_settings_and_optimization_is_served_without_paths(ve
 
 
 def test_a_triton_without_the_backend_says_so(triton_runtime, vector_model, tmp_path):
-    if not triton_runtime.backend_files:
+    if not triton_runtime.is_wheel:
         pytest.skip("this Triton is not the wheel's")
     publish(vector_model, tmp_path, "m", backend="onnxruntime")
 
@@ -121,29 +116,13 @@ def test_a_triton_without_the_backend_says_so(triton_runtime, vector_model, tmp_
 
 
 @pytest.fixture(scope="module")
-def native(triton_runtime, vector_model, tree_model, tmp_path_factory):
+def native(full_triton, vector_model, tree_model, tmp_path_factory):
     """A server and its repository. A Triton on PATH uses its real backend, and the wheel's a stand-in."""
-
-    def with_stand_in(workspace, _):
-        laid_out = lay_out_runtime(workspace, triton_runtime)
-        (folder := workspace / "backends" / "onnxruntime").mkdir()
-        shutil.copy(Path(__file__).with_name("onnxruntime_stand_in.py"), folder / "model.py")
-        library = workspace / "backends" / "python" / "libtriton_python.so"  # may not be a link here
-        original = library.resolve()
-        library.unlink()
-        shutil.copy(original, library)
-        for needed in original.parents[4].glob("*.libs/*"):
-            if not (workspace / "lib" / needed.name).exists():
-                (workspace / "lib" / needed.name).symlink_to(needed)
-        return laid_out
-
     repository = tmp_path_factory.mktemp("native")
     for name, model in {"items": vector_model, "words": tree_model}.items():
         publish(model, repository, name, backend="onnxruntime")
     with pytest.MonkeyPatch.context() as patch:
-        if triton_runtime.backend_files:
-            patch.setattr(server_module, "set_up_runtime", lambda: replace(triton_runtime, backend_files=[]))
-            patch.setattr(server_module, "lay_out_runtime", with_stand_in)
+        patch.setenv("PATH", full_triton["PATH"])
         with Server(repository, ServerConfig(port=0, tuning=Tuning(threads=1))) as server:
             patch.undo()
             yield server, repository

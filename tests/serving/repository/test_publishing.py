@@ -5,20 +5,19 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
+import tritonclient.grpc as stock
 
+from shortlist import Ranker
 from shortlist_client import Client
 from shortlist_core.errors import InputError, ModelError
 from shortlist_core.format.manifest import Manifest
-from shortlist_serving.install.workspace import lay_out_runtime, new_workspace
 from shortlist_serving.repository.layout import versions
 from shortlist_serving.repository.model_config import read_config, write_config
 from shortlist_serving.repository.publishing import publish, rollback
-from shortlist_serving.supervisor.config import free_ports
-from shortlist_serving.supervisor.guardian import remove_leftovers, shared_memory_prefix
-from shortlist_serving.supervisor.process import TritonProcess
-from shortlist_serving.supervisor.triton import listening_flags
 from tests.model_fixtures import run_cli
+from tests.plain_triton import plain_triton
 from tests.triton_fixtures import altered, wait_until
 
 
@@ -103,24 +102,23 @@ def test_an_int8_model_is_not_published_for_a_gpu(text_model, tmp_path):
         publish(text_model, tmp_path, device="cuda")
 
 
-def test_a_plain_triton_serves_what_is_published(triton_runtime, vector_model, vectors, tmp_path):
+def test_a_plain_triton_serves_what_is_published(full_triton, search_model, tmp_path, assert_same_rankings):
     for _ in range(3):
-        publish(vector_model, tmp_path, "items")
-    rollback(tmp_path, "items")
-    workspace, (port,) = new_workspace(), free_ports("127.0.0.1", {"--port": 0})
-    command, environment = lay_out_runtime(workspace, triton_runtime)
-    command += [f"--model-repository={tmp_path}", "--disable-auto-complete-config", "--allow-metrics=false"]
-    command += [f"--backend-config=python,shm-region-prefix-name={shared_memory_prefix(workspace)}"]
+        publish(search_model, tmp_path, "shop")
+    rollback(tmp_path, "shop")
+    tensor = stock.InferInput("INPUT", [1, 1], "BYTES").set_data_from_numpy(np.array([["sku-4"]], object))
 
-    triton = TritonProcess(workspace, command + listening_flags("127.0.0.1", port, None), environment)
-    try:
-        with Client(f"127.0.0.1:{port}", "items") as client:
-            wait_until(lambda: client.ready() or not triton.running)
-            assert client.rank(vectors[0][0]).version == 2, triton.log
-    finally:
-        triton.stop(drain=False)
-        triton.close()
-        remove_leftovers(workspace)
+    with (
+        plain_triton(tmp_path, full_triton) as (triton, address),
+        Client(address, "shop") as client,
+        stock.InferenceServerClient(address) as plain,
+    ):
+        wait_until(lambda: client.ready() or triton.poll() is not None)
+        ranking, result = client.rank("sku-4"), plain.infer("shop", [tensor])
+
+    assert_same_rankings([ranking], [Ranker.load(search_model).rank("sku-4")])
+    assert ranking.version == 2 and result.as_numpy("IDS").tolist() == [ranking.ids]
+    assert result.as_numpy("LABELS")[0, 0] == b"sku-4"
 
 
 def test_a_command_prints_what_its_outputs_encoding_lacks(vector_model, tmp_path):

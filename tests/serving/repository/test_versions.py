@@ -117,9 +117,11 @@ def test_writing_over_a_served_model_changes_no_answer_even_after_a_restart(
 
 
 @pytest.fixture
-def mirror(tmp_path):
+def mirror(triton_runtime, tmp_path):
     (tmp_path / "work").mkdir()
-    return mirror_module.Mirror(tmp_path / "repository", tmp_path / "work/mirror", ServerConfig(), [])
+    return mirror_module.Mirror(
+        tmp_path / "repository", tmp_path / "work/mirror", ServerConfig(), triton_runtime
+    )
 
 
 def test_a_version_counts_as_refused_once_and_only_if_it_stays_broken(

@@ -3,6 +3,9 @@
 import asyncio
 import datetime
 import json
+import ssl
+from contextlib import closing
+from http.client import HTTPSConnection
 from types import SimpleNamespace
 
 import grpc
@@ -48,7 +51,16 @@ def pem(tmp_path_factory):
 @pytest.fixture(scope="module")
 def locked(triton_runtime, vector_model, pem, tmp_path_factory):
     """Mutual TLS and a token."""
-    flags = ["--tls-cert", pem.server, "--tls-key", pem.server_key, "--tls-client-ca", pem.ca]
+    flags = [
+        "--tls-cert",
+        pem.server,
+        "--tls-key",
+        pem.server_key,
+        "--tls-client-ca",
+        pem.ca,
+        "--http-port",
+        0,
+    ]
     log = tmp_path_factory.mktemp("locked") / "log"
     with Command(vector_model, "--name", "items", "--token-file", pem.token, *flags, log=log) as server:
         yield server
@@ -102,6 +114,24 @@ def test_a_missing_or_wrong_certificate_is_refused(locked, pem, tls, host):
 
     with Client(address, "items", token=TOKEN, tls=tls(pem)) as client, pytest.raises(CredentialsError):
         client.rank([0] * 24)
+
+
+def test_the_http_port_has_the_same_certificates(locked, pem):
+    def post(*identity):
+        context = ssl.create_default_context(cafile=pem.ca)
+        if identity:
+            context.load_cert_chain(*identity)
+        with closing(
+            HTTPSConnection(locked.http_url.removeprefix("https://"), context=context)
+        ) as connection:
+            body, headers = json.dumps({"input": [0] * 24}), {"Authorization": f"Bearer {TOKEN}"}
+            connection.request("POST", "/v1/models/items/rank", body, headers)
+            return json.load(connection.getresponse())
+
+    assert len(post(pem.client, pem.client_key)["labels"]) == 5
+    for identity in ((), (pem.stranger, pem.stranger_key)):
+        with pytest.raises(OSError):
+            post(*identity)
 
 
 def test_tls_alone(triton_runtime, vector_model, text_server, pem):
@@ -173,10 +203,8 @@ def test_a_public_address_needs_protection_or_a_flag(pem):
                 ServerConfig(host=host, security=security)
     for security in (Security(TOKEN), Security(**tls, tls_client_ca=pem.ca), Security(allow_insecure=True)):
         assert ServerConfig(host="0.0.0.0", security=security).is_public
-    with pytest.raises(InputError, match="the HTTP port has no TLS"):
-        ServerConfig(host="0.0.0.0", http_port=0, security=Security(TOKEN))
-    with pytest.raises(InputError, match="the HTTP port has no TLS"):
-        ServerConfig(http_port=0, security=Security(**tls, tls_client_ca=pem.ca))
+    with pytest.raises(InputError, match="anyone who can reach"):
+        ServerConfig(host="0.0.0.0", http_port=0)
 
 
 def test_bad_certificate_files_are_named(pem, tmp_path):

@@ -220,7 +220,7 @@ def test_a_gpu_instance_gives_the_cpus_answers(triton_runtime, device, vector_mo
 
     with Server(vector_model, config) as server, Client(server.address, model="items") as client:
         found, expected = client.rank_many(rows), Ranker.load(vector_model).rank_many(rows)
-        maps = [m.path for stub in triton_of(server).children() for m in stub.memory_maps()]
+        maps = [m.path for worker in triton_of(server).children() for m in worker.memory_maps()]
     assert [own.ids for own in found] == [own.ids for own in expected]
     np.testing.assert_allclose([own.scores for own in found], [own.scores for own in expected], atol=1e-5)
     assert any(f"onnxruntime_providers_{device}" in path for path in maps)

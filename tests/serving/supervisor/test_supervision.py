@@ -3,7 +3,6 @@
 import asyncio
 import signal
 import time
-from pathlib import Path
 
 import pytest
 
@@ -13,6 +12,7 @@ from shortlist_core.request.ranking import Ranking
 from shortlist_core.runtime.ranker import Ranker
 from shortlist_serving.repository.model_config import Tuning
 from shortlist_serving.supervisor.config import ServerConfig
+from shortlist_serving.supervisor.process import is_dead
 from shortlist_serving.supervisor.restarts import back_off_s
 from shortlist_serving.supervisor.server import Server
 from tests.triton_fixtures import Command, fetch, metric, triton_of, under_load, wait_until
@@ -34,26 +34,22 @@ def right_ids(vector_model, row):
     return tuple(Ranker.load(vector_model, threads=1).rank(row).ids)
 
 
-def stub_of(server):
-    (stub,) = triton_of(server).children()
-    return stub
+def worker_of(server):
+    (worker,) = triton_of(server).children()
+    return worker
 
 
 @pytest.mark.parametrize(
     ("victim", "number", "cause"),
     [
-        (stub_of, signal.SIGKILL, "stub"),
         (triton_of, signal.SIGKILL, "server"),
         (lambda server: triton_of(server).parent(), signal.SIGKILL, "server"),
-        (stub_of, signal.SIGSTOP, "hang"),
-        (stub_of, signal.SIGALRM, "stub"),  # what a batch that never ends gets
+        (triton_of, signal.SIGSTOP, "hang"),
     ],
-    ids=["stub", "server", "guardian", "frozen stub", "stuck stub"],
+    ids=["server", "guardian", "frozen server"],
 )
 def test_service_is_back_within_10_seconds_and_no_call_fails(server, row, right_ids, victim, number, cause):
-    restarts, old_stub = metric(server, "shortlist_restarts_total", cause=cause), stub_of(server)
-    region = Path("/dev/shm", old_stub.cmdline()[2])
-    assert region.exists()
+    restarts, old_worker = metric(server, "shortlist_restarts_total", cause=cause), worker_of(server)
 
     with (
         Client(server.address, "items", timeout_s=15) as client,
@@ -72,17 +68,34 @@ def test_service_is_back_within_10_seconds_and_no_call_fails(server, row, right_
     assert set(answers) == {right_ids}
     wait_until(lambda: fetch(server, "ready")[0] == 200)
     assert metric(server, "shortlist_restarts_total", cause=cause) == restarts + 1
-    assert stub_of(server).pid != old_stub.pid and not region.exists()
+    assert worker_of(server).pid != old_worker.pid and is_dead(old_worker.pid)
     server._supervisor.failures = 0  # these faults are unrelated, so the next needs no back-off
 
 
-def test_a_stub_killed_as_it_starts_is_replaced_too(server, row, right_ids):
+@pytest.mark.parametrize(
+    "number", [signal.SIGKILL, signal.SIGSTOP, signal.SIGALRM], ids=["dead", "frozen", "stuck"]
+)
+def test_a_worker_is_replaced_without_a_restart_and_no_call_fails(server, row, right_ids, number):
+    """SIGALRM is what a batch that never ends gets."""
+    triton, replaced = triton_of(server), metric(server, "shortlist_worker_restarts_total")
+
+    with (
+        Client(server.address, "items", timeout_s=15) as client,
+        under_load(lambda: tuple(client.rank(row).ids)) as answers,
+    ):
+        worker_of(server).send_signal(number)
+        wait_until(lambda: metric(server, "shortlist_worker_restarts_total") == replaced + 1)
+
+    assert set(answers) == {right_ids} and triton_of(server) == triton
+
+
+def test_a_worker_killed_as_it_starts_is_replaced_too(server, row, right_ids):
     old = triton_of(server)
     old.kill()
     (starting,) = wait_until(lambda: (new := triton_of(server)) and new != old and new.children())
     starting.kill()
 
-    wait_until(lambda: fetch(server, "ready")[0] == 200 and stub_of(server) != starting)
+    wait_until(lambda: fetch(server, "ready")[0] == 200 and worker_of(server) != starting)
     with Client(server.address, "items") as client:
         assert tuple(client.rank(row).ids) == right_ids
 

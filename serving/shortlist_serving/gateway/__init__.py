@@ -1,0 +1,1 @@
+"""The HTTP port: plain JSON and KServe's v2 protocol, in a process of its own that calls Triton over gRPC."""
