@@ -13,11 +13,11 @@ from benchmarks.harness.models import DATA_IS_MISSING, ROOT
 class Part(NamedTuple):
     folder: str
     reads_data: bool = False
-    by_default: bool = True
 
 
 PARTS = {
     "machine": Part(""),
+    "overview": Part("decoding"),
     "searches": Part("decoding"),
     "label_counts": Part("decoding"),
     "faiss_search": Part("decoding"),
@@ -39,17 +39,15 @@ PARTS = {
     "gate": Part("confidence", reads_data=True),
     "encoder_speed": Part("inference", reads_data=True),
     "serving": Part("inference", reads_data=True),
-    "request_cost": Part("inference", reads_data=True),
+    "heavy_neighbour": Part("inference", reads_data=True),
     "accuracy": Part("training", reads_data=True),
-    "against_release": Part("training", reads_data=True),
     "coverage": Part("training", reads_data=True),
     "label_shapes": Part("training", reads_data=True),
-    # Studies behind other pages of the manual. They take hours together, and run only when named.
-    "comparison": Part("losses", reads_data=True, by_default=False),
-    "finetuned_comparison": Part("losses", reads_data=True, by_default=False),
-    "image_encoders": Part("training", reads_data=True, by_default=False),
-    "predict_memory": Part("inference", by_default=False),
-    "soak": Part("inference", by_default=False),
+    "comparison": Part("losses", reads_data=True),
+    "finetuned_comparison": Part("losses", reads_data=True),
+    "image_encoders": Part("training", reads_data=True),
+    "predict_memory": Part("inference"),
+    "soak": Part("inference"),
 }
 
 
@@ -61,13 +59,13 @@ def main(
     names: Annotated[list[str] | None, typer.Argument(help=f"Of: {', '.join(PARTS)}.")] = None,
     data: Annotated[str, typer.Option(help="A folder with one subfolder per data set.")] = "",
 ) -> None:
-    """Run the benchmarks, and write their tables and plots into docs/."""
+    """Run the overview, or the named benchmarks, and write their tables and plots into docs/."""
     if data and not Path(data).expanduser().is_dir():
         raise typer.BadParameter(f"there is no folder {data}", param_hint="DATA")
     if unknown := [name for name in names or () if name not in PARTS]:
         raise typer.BadParameter(f"{unknown[0]!r} is not one of {', '.join(PARTS)}", param_hint="ONLY")
     codes = {}
-    for name in dict.fromkeys(["machine", *(names or (n for n in PARTS if PARTS[n].by_default))]):
+    for name in dict.fromkeys(["machine", *(names or ["overview"])]):
         print(f"== {name}", flush=True)
         command = [sys.executable, "-m", module_of(name)]
         # Without DATA, a part says which file it lacks.

@@ -1,5 +1,5 @@
-"""A `tritonserver` like that of NVIDIA's image, made of the wheel's: it has the Python backend, under numpy 1.26,
-and a stand-in for the onnxruntime one.
+"""A `tritonserver` like that of NVIDIA's image, made of the wheel's: it has the Python backend,
+under numpy 1.26, and a stand-in for the onnxruntime one.
 """
 
 import os

@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import psutil
 
 from shortlist import Client
-from shortlist_serving.repository.model_config import Tuning
+from shortlist_serving.supervisor.config import free_ports
 
-NAME = "model"
+NAME, HOST = "model", "127.0.0.1"
 CPUS = sorted(os.sched_getaffinity(0))
 
 Rank = Callable[[Any], Any]
@@ -22,8 +22,10 @@ Rank = Callable[[Any], Any]
 
 class Served(NamedTuple):
     connect: Callable[[], AbstractContextManager[Rank]]
-    """Gives a function from a text to its labels, which threads may share. It pickles."""
+    """Gives a function from a text to its labels, which threads may share."""
     address: str
+    url: str
+    """Takes {"input": text} as JSON."""
     process: psutil.Process
 
     def cpu_seconds(self) -> float:
@@ -42,37 +44,26 @@ def on_the_servers_cpu() -> Iterator[None]:
 
 
 @contextmanager
-def serving(source: Path, *flags: str, program: Sequence[str] = ("-m", "shortlist")) -> Iterator[Served]:
+def serving(
+    source: Path, *flags: str, program: Sequence[str] = ("-m", "shortlist"), variables: Mapping[str, str] = {}
+) -> Iterator[Served]:
     """`shortlist serve`, in a process of its own so that its supervisor does not share the generator's."""
-    command = [sys.executable, *program, "serve", str(source), "--port=0", *flags]
+    (port,) = free_ports(HOST, {"--http-port": 0})
+    command = [sys.executable, *program, "serve", str(source), "--port=0", f"--http-port={port}", *flags]
     with on_the_servers_cpu():
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        process = subprocess.Popen(
+            command, stdout=subprocess.PIPE, text=True, env={**os.environ, **variables}
+        )
     with process:
         try:
             assert process.stdout
             if not (line := process.stdout.readline()):
                 raise SystemExit("Triton did not start.")
             _, _, address, name = line.strip().split("/")
-            yield Served(partial(_connected, address, name), address, psutil.Process(process.pid))
+            url = f"http://{HOST}:{port}/v1/models/{name}/rank"
+            yield Served(partial(_connected, address, name), address, url, psutil.Process(process.pid))
         finally:
             process.terminate()
-
-
-@contextmanager
-def triton(folder: Path, tuning: Tuning) -> Iterator[Client]:
-    """A client of the model. The supervisor is paused: a dozen idle ones would take a quarter of the CPU."""
-    flags = (
-        f"--{name.replace('_', '-')}={value}" for name, value in vars(tuning).items() if value is not None
-    )
-    with (
-        serving(folder, f"--name={NAME}", *flags) as server,
-        Client(server.address, NAME, timeout_s=60) as client,
-    ):
-        server.process.suspend()
-        try:
-            yield client
-        finally:
-            server.process.resume()
 
 
 @contextmanager

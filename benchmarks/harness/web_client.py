@@ -16,23 +16,27 @@ import psutil
 
 from benchmarks.harness.environments import python_of
 from benchmarks.harness.models import ROOT
-from benchmarks.harness.served import Rank, Served, on_the_servers_cpu
+from benchmarks.harness.served import HOST, Rank, Served, on_the_servers_cpu
 from benchmarks.rivals.worker import ONE_THREAD
 from shortlist_serving.supervisor.config import free_ports
 
-HOST = "127.0.0.1"
 START_LIMIT_S = 300
 
 
 @contextmanager
-def fastapi(folder: Path, runtime: str) -> Iterator[Served]:
+def fastapi(folder: Path, form: str) -> Iterator[Served]:
     (port,) = free_ports(HOST, {"--port": 0})
-    command = [python_of("fastapi"), "-m", "benchmarks.rivals.web_server", folder, runtime, port]
+    command = [python_of("fastapi"), "-m", "benchmarks.rivals.web_server", folder, form, port]
     with on_the_servers_cpu():
         server = subprocess.Popen(list(map(str, command)), cwd=ROOT, env=os.environ | ONE_THREAD)
     try:
         _wait_for(server, port)
-        yield Served(partial(_connected, port), f"{HOST}:{port}", psutil.Process(server.pid))
+        yield Served(
+            partial(_connected, port),
+            f"{HOST}:{port}",
+            f"http://{HOST}:{port}/rank",
+            psutil.Process(server.pid),
+        )
     finally:
         server.kill()
         server.wait()
@@ -49,7 +53,7 @@ def _connected(port: int) -> Iterator[Rank]:
         except Empty:
             connection = HTTPConnection(HOST, port, timeout=60)
         try:
-            body = json.dumps({"text": text}).encode()
+            body = json.dumps({"input": text}).encode()
             connection.request("POST", "/rank", body, {"Content-Type": "application/json"})
             return json.load(connection.getresponse())["labels"]
         finally:

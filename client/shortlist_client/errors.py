@@ -57,6 +57,10 @@ class LostError(UnreachableError):
     """The server died while it had the request."""
 
 
+class WorkerDiedError(UnreachableError):
+    """The server lives, but the process that had the request died."""
+
+
 def translate(error: grpc.RpcError, config: ClientConfig) -> ShortlistError:
     status, details = error.code(), error.details() or ""
     server = f"the server at {config.address}"
@@ -99,6 +103,8 @@ def _no_connection(details: str, config: ClientConfig) -> ServerError:
             return CredentialsError(f"TLS with the server at {config.address} failed: {details}")
         if _HUNG_UP.search(details):
             return HungUpError(f"the server at {config.address} hung up ({details})")
+    elif "worker process died" in details:
+        return WorkerDiedError(f"a worker of the server at {config.address} stopped during the call")
     elif _LOST.search(details):
         return LostError(f"the server at {config.address} stopped during the call ({details})")
     return UnreachableError(
@@ -128,6 +134,7 @@ def closed(config: ClientConfig) -> ServerError:
 _PATIENCE_S: dict[type[ShortlistError], tuple[float, float]] = {
     UnreachableError: (10, math.inf),  # longer than a restart, yet a mistyped address is reported
     LostError: (10, math.inf),
+    WorkerDiedError: (math.inf, math.inf),
     HungUpError: (3, math.inf),
     UnknownModelError: (2, 3),  # Triton also says this while it stops, as it does for a restart
     OverloadedError: (0, 0),
@@ -156,7 +163,7 @@ class Retries:
             return None
         now, times = time.monotonic(), self._times[kind]
         times.append(now)
-        self._crashes += kind is LostError and self._last is not LostError
+        self._crashes += kind is WorkerDiedError or (kind is LostError and self._last is not LostError)
         self._last = kind
         out_of_patience = len(times) >= MIN_TRIES and now - times[0] >= _PATIENCE_S[kind][has_answered]
         if out_of_patience or self._crashes == MAX_CRASHES:

@@ -23,7 +23,7 @@ LOSS = 0.009
 """Of top-5 against flat scoring, on validation rows."""
 TIMED_ROWS, BATCHES = 1_024, (1, 32)
 OURS, FLAT = "Shortlist, compiled", "Flat, ONNX Runtime"
-_STEPS = (8, 12, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 128, 160, 192, 256, 384, 512, 768, 1024)
+STEPS = (8, 12, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 128, 160, 192, 256, 384, 512, 768, 1024)
 EPSILONS = [float(f"{2 ** (-quarters / 4):.2g}") for quarters in range(30, 65)]
 HNSW = {f"HNSW{links},SQ8": "efSearch={}" for links in (16, 32)}
 INDEXES = HNSW | {"IVF512,PQ64x4fs,Refine(SQ8)": "k_factor_rf=4,nprobe={}"}
@@ -107,7 +107,7 @@ def compare(
         epsilons = EPSILONS if loss else [case.head.epsilon]
         ladders = {OURS: [ours(f"ε={e:g}", at_epsilon(compiled, e), case) for e in epsilons]}
         for kind, setting in indexes.items():
-            ladders[f"FAISS {kind}"] = [theirs(worker, kind, setting.format(step), case) for step in _STEPS]
+            ladders[f"FAISS {kind}"] = [theirs(worker, kind, setting.format(step), case) for step in STEPS]
         target = flat.top5("validation") - loss if loss else ladders[OURS][0].top5("validation")
         chosen = {FLAT: flat} | {name: cheapest(steps, target) for name, steps in ladders.items()}
         seconds = in_turns(

@@ -1,8 +1,8 @@
-"""Latency against the number of labels, at each tree's default ε: decoding, `Ranker`, and through Triton."""
+"""Latency against the number of labels, at each tree's default ε: decoding alone, and `Ranker`."""
 
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import ExitStack
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -12,16 +12,14 @@ import typer
 
 from benchmarks.harness.decoders import bare_flat_decoder, compiled_decoder, graph_decoder
 from benchmarks.harness.publishing import microseconds, publish_plot, publish_table
-from benchmarks.harness.served import triton
 from benchmarks.harness.timing import batches_of, in_turns, mean_time, speed_ratio, timed_calls
 from benchmarks.harness.tree_cases import K, TreeCase, at_epsilon, tree_case
 from shortlist import Ranker
 from shortlist.report.plotting import BLUE, GREY, PURPLE, logarithmic, rendered, styled_figure
-from shortlist_serving.repository.model_config import Tuning
 
 CASES = ("1k", "10k", "100k", "1m")
 ENGINES = {"flat": GREY, "graph": PURPLE, "compiled": BLUE}
-PLACES = ("Decoding", "`Ranker`", "Triton")
+PLACES = ("Decoding", "`Ranker`")
 SIZES = (1, 32)
 MAX_ROWS = 256
 
@@ -29,36 +27,26 @@ Times = dict[tuple[str, int, str, str], np.ndarray]
 """Seconds [rounds, batches] by place, batch size, case and engine."""
 
 
-def runners(case: TreeCase, place: str, stack: ExitStack) -> dict[str, Callable[[Any], object]]:
+def runners(case: TreeCase, place: str) -> dict[str, Callable[[Any], object]]:
     head, folder = case.head, case.folder
     if place == "Decoding":
         graph = graph_decoder(head, int8=True)
         decoders = bare_flat_decoder(head, K), graph, compiled_decoder(head, int8=True)
         return {name: at_epsilon(run, head.epsilon) for name, run in zip(ENGINES, decoders, strict=True)}
-    if place == "`Ranker`":
-        return {name: Ranker.load(folder, threads=1, engine=name).rank_many for name in ENGINES}
-    return {
-        name: stack.enter_context(triton(folder, Tuning(threads=1, engine=name))).rank_many
-        for name in ENGINES
-    }
+    return {name: Ranker.load(folder, threads=1, engine=name).rank_many for name in ENGINES}
 
 
 def timed(cases: dict[str, TreeCase], place: str) -> Times:
     """All cases take turns too, so that their times can be compared."""
     timers: dict[Any, Callable[[], list[float]]] = {}
-    with ExitStack() as stack:
-        for key, case in cases.items():
-            rows = (case.test.values if place == "Decoding" else case.test.inputs)[
-                : min(MAX_ROWS, case.timed_rows)
-            ]
-            for engine, run in runners(case, place, stack).items():
-                for size in SIZES:
-                    timers[place, size, key, engine] = _timer(run, batches_of(rows, size))
-        return in_turns(timers)
-
-
-def _timer(run: Callable[[Any], object], batches: list[Any]) -> Callable[[], list[float]]:
-    return lambda: timed_calls(run, batches)
+    for key, case in cases.items():
+        rows = (case.test.values if place == "Decoding" else case.test.inputs)[
+            : min(MAX_ROWS, case.timed_rows)
+        ]
+        for engine, run in runners(case, place).items():
+            for size in SIZES:
+                timers[place, size, key, engine] = partial(timed_calls, run, batches_of(rows, size))
+    return in_turns(timers)
 
 
 def break_even(labels: list[int], gains: list[float]) -> str:
@@ -102,7 +90,7 @@ def publish_tables(times: Times, labels: dict[str, int]) -> None:
 
 
 def plot(times: Times, labels: dict[str, int]) -> bytes:
-    with styled_figure(11, 6.2) as figure:
+    with styled_figure(8, 6.2) as figure:
         grid = figure.subplots(len(SIZES), len(PLACES), sharex=True, sharey=True)
         for size, panels in zip(SIZES, grid, strict=True):
             for place, axes in zip(PLACES, panels, strict=True):

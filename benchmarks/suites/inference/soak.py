@@ -1,6 +1,6 @@
 """Sends good, bad and cancelled calls to a real server while it switches versions, and watches its answers.
 
-python -m benchmarks.suites.inference.soak [--minutes 10] [--rate 50] [--huge-texts]
+python -m benchmarks.suites.inference.soak [--minutes 5] [--rate 50]
 """
 
 import argparse
@@ -40,8 +40,8 @@ BAD_REQUESTS: list[tuple[bytes, dict[str, Any]]] = [
     (b"fine", {"k": 0}),
     (b"fine", {"allow": '["no such label"]'}),
     (b"fine", {"topk": 3}),
+    (b"x" * 1_000_001, {}),
 ]
-HUGE_REQUEST: tuple[bytes, dict[str, Any]] = (b"x" * 1_000_001, {})
 CHECKPOINTS = 10
 BURSTS = (1, 1, 1, 4, 16)
 """Calls that start together, and so share requests."""
@@ -91,8 +91,7 @@ class Case:
 
 
 class Soak:
-    def __init__(self, address: str, cases: list[Case], huge_texts: bool) -> None:
-        self._bad_requests = BAD_REQUESTS + [HUGE_REQUEST] * huge_texts
+    def __init__(self, address: str, cases: list[Case]) -> None:
         self._cases, self._random = cases, random.Random(0)
         self._clients = {case.name: shortlist.AsyncClient(address, case.name) for case in cases}
         self._blocking = {case.name: shortlist.Client(address, case.name) for case in cases}
@@ -140,7 +139,7 @@ class Soak:
         return "right" if case.is_right(served, choice, row) else "wrong"
 
     async def _bad(self, case: Case) -> str:
-        text, parameters = self._random.choice(self._bad_requests)
+        text, parameters = self._random.choice(BAD_REQUESTS)
         tensor = triton.InferInput("INPUT", [1, 1], "BYTES").set_data_from_numpy(np.array([[text]], object))
         try:
             await self._plain.infer(case.name, [tensor], parameters=parameters, client_timeout=60)
@@ -166,28 +165,20 @@ def _own_memory(process: psutil.Process) -> int:
 
 def _footprint(supervisor: psutil.Process, server: psutil.Process) -> dict[str, str]:
     """Raises if the first Triton has ended, since a restart would hide a leak."""
-    # Not the resident size: Triton maps its shared memory anew each time it grows, and keeps the old maps.
     groups = {"Supervisor": supervisor, "Triton": server, "Client": psutil.Process()}
     sizes = Counter({name: _own_memory(process) for name, process in groups.items()})
-    for stub in server.children():
-        with suppress(psutil.Error, OSError, IndexError):  # its version has just been unloaded
-            sizes.update(
-                {
-                    "Backends": _own_memory(stub),
-                    "/dev/shm": Path("/dev/shm", stub.cmdline()[2]).stat().st_size,
-                }
-            )
+    for worker in server.children():
+        with suppress(psutil.Error):  # its version has just been unloaded
+            sizes["Workers"] += _own_memory(worker)
     return {f"{name} MB": f"{size / 1e6:.1f}" for name, size in sizes.items()}
 
 
-async def _run(
-    cases: list[Case], repository: Path, minutes: float, rate: float, huge_texts: bool
-) -> list[dict[str, object]]:
+async def _run(cases: list[Case], repository: Path, minutes: float, rate: float) -> list[dict[str, object]]:
     rows: list[dict[str, object]] = []
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2 * max(BURSTS)))
     with serving(repository) as served:
         (server,) = [own for own in served.process.children(recursive=True) if own.name() == "tritonserver"]
-        soak, sent, started = Soak(served.address, cases, huge_texts), 0, time.monotonic()
+        soak, sent, started = Soak(served.address, cases), 0, time.monotonic()
         switches = asyncio.create_task(_switch_versions(cases, repository))
         for checkpoint in range(1, CHECKPOINTS + 1):
             minute = minutes * checkpoint / CHECKPOINTS
@@ -209,9 +200,8 @@ async def _run(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--rate", type=float, default=50, help="bursts a second")
-    parser.add_argument("--huge-texts", action="store_true", help="add 1 MB texts; leaves the docs alone")
     arguments = parser.parse_args()
     phrases = list(phrases_by_category().items())[:100]
     pairs = [(text, label) for label, texts in phrases for text in texts[:12]]
@@ -223,7 +213,7 @@ def main() -> None:
         for case in cases:
             publish(case.folders[0], repository, case.name)
         rows = asyncio.run(_run(cases, repository, **vars(arguments)))
-    publish_table("soak-huge" if arguments.huge_texts else "soak", rows)
+    publish_table("soak", rows)
     if rows[-1]["Wrong"] != "0" or rows[-1]["Failed"] != "0":
         raise SystemExit("some requests failed or were answered wrongly")
 

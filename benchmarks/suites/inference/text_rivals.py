@@ -17,13 +17,9 @@ from benchmarks.rivals.rival_models import RIVALS, hits, rival_model
 from benchmarks.rivals.worker import Worker
 from shortlist_core.format.manifest import Manifest
 
-NGRAM: dict[str, tuple[str, ...]] = {"Shortlist, `ngram`": ("--encoder", "ngram", "--no-label-names")}
+SETS = ("geonames_100k", "onet_titles", "banking77")
+FLAGS = ("--encoder", "ngram", "--no-label-names")
 """The other tools cannot read the labels' names."""
-OURS: dict[str, dict[str, tuple[str, ...]]] = {
-    "geonames_100k": NGRAM,
-    "onet_titles": NGRAM | {"Shortlist, default": ("--no-label-names",)},
-    "banking77": NGRAM | {"Shortlist, default": ("--no-label-names",)},
-}
 SINGLE_ROWS, BATCH_ROWS = 300, 1_000
 PECOS_DEFAULT_THRESHOLD = 0.1
 
@@ -32,16 +28,14 @@ class Entrant(NamedTuple):
     worker: Worker
     cpu_seconds: float
     megabytes: float
-    settings: str = "Defaults"
+    settings: str = "`--no-label-names`"
 
 
 def entrants(data: Path, name: str, stack: ExitStack) -> dict[str, Entrant]:
-    found = {}
-    for title, flags in OURS[name].items():
-        folder, cost = trained(data, name, *flags)
-        worker = stack.enter_context(Worker(sys.executable, "benchmarks.rivals.text_tools:Ours", str(folder)))
-        size = sum((folder / file).stat().st_size for file in Manifest.read(folder).runtime_files)
-        found[title] = Entrant(worker, cost["cpu_seconds"], size / 1e6)
+    folder, cost = trained(data, name, *FLAGS)
+    worker = stack.enter_context(Worker(sys.executable, "benchmarks.rivals.text_tools:Ours", str(folder)))
+    size = sum((folder / file).stat().st_size for file in Manifest.read(folder).runtime_files)
+    found = {"Shortlist, `ngram`": Entrant(worker, cost["cpu_seconds"], size / 1e6)}
     for tool, rival in RIVALS.items():
         folder, record = rival_model(data, name, tool)
         models = {rival.title: (folder, record["settings"])}
@@ -104,7 +98,7 @@ def compare(data: Path, name: str) -> None:
 
 
 def main(data: Path, names: Annotated[list[str] | None, typer.Argument()] = None) -> None:
-    for name in names or OURS:
+    for name in names or SETS:
         compare(data, name)
 
 

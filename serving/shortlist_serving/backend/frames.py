@@ -1,12 +1,13 @@
-"""The frames that pass between the bridge and a worker. Numbers are in the machine's order, which is little-endian.
+"""The frames that pass between the bridge and a worker. Numbers are in the machine's order: little-endian.
 
-A *part* is its length in 8 bytes and then its content, and a *text* ends with a zero byte. A frame is one part:
+A *part* is its length in 8 bytes and then its content. A *text* ends with a zero byte. A frame is one part:
 
-    setup     version (8), kind of instance (4), GPU or -1 (4), the model's folder as a text, its configuration as JSON
+    setup     version (8), kind of instance (4), GPU or -1 (4), the model's folder as a text,
+              and its configuration as JSON
     ready     an answer without outputs, then four limits of 8 bytes: see `Limits` in bridge.c
     requests  for each: rows (8), a part of parameters and outputs' names, and a part with the input tensor
-    answers   for each: an error code (4) and a count of outputs (4); then the error's text, or for each output:
-              its type (4), rows (4), columns (8), bytes (8), its name as a text, and those bytes
+    answers   for each: an error code (4) and a count of outputs (4); then the error's text, or for each
+              output: its type (4), rows (4), columns (8), bytes (8), its name as a text, and those bytes
 """
 
 import json
@@ -50,7 +51,7 @@ def read_requests(frame: bytes) -> list[Request]:
 
 
 def _head(head: bytes) -> Wanted | InputError:
-    """Each entry is a letter and a name: `o` for an output, `s` before a text, or a number's `struct` format."""
+    """An entry is a letter and a name: `o` for an output, `s` for a text, or a number's `struct` format."""
     parameters, outputs, at = dict[str, Any](), [], 0
 
     def text() -> str:

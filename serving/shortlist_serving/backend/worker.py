@@ -1,4 +1,4 @@
-"""The process that ranks for one of Triton's instances. The bridge starts it, with a socket as standard input."""
+"""The process that ranks for one of Triton's instances. Its standard input is a socket to the bridge."""
 
 import signal
 import socket
@@ -33,15 +33,13 @@ def main(model_class: type[ServedModel] = ServedModel) -> None:
                 file=sys.stderr,
             )
         WORKER_RESTARTS.labels(model.name).inc(again)
-        answers = frames.answers_frame([[]], _limits(setup))
-        while True:
-            signal.alarm(0)
-            bridge.sendall(answers)
-            if (frame := frames.read_frame(source)) is None:
-                return
+        signal.alarm(0)
+        bridge.sendall(frames.answers_frame([[]], _limits(setup)))
+        while (frame := frames.read_frame(source)) is not None:
             requests = frames.read_requests(frame)
             signal.alarm(STUCK_AFTER_S + STUCK_AFTER_S_PER_ROW * sum(request[0] for request in requests))
-            answers = frames.answers_frame(model.answer(requests))
+            bridge.sendall(frames.answers_frame(model.answer(requests)))
+            signal.alarm(0)
             del frame, requests
             if model.fault:  # such as a lost GPU, which only a new process cures
                 sys.exit(f"'{model.name}' now fails on its own example: {model.fault}")

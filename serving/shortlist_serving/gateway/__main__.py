@@ -1,4 +1,4 @@
-"""Runs the gateway under uvicorn. Standard input brings its `Settings` as a line of JSON, and its end stops it."""
+"""Runs the gateway under uvicorn. Standard input brings its `Settings` as JSON, and its end stops it."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""KServe's v2 protocol over HTTP, as calls of its gRPC form. Triton's own HTTP port, which can be crashed, stays off."""
+"""KServe's v2 protocol over HTTP, as calls of its gRPC form. Triton's own HTTP port can be crashed."""
 
 import asyncio
 import math

@@ -51,7 +51,7 @@ def repository_of(source: Path, name: str | None, workspace: Path) -> Path:
 
 
 def child_environment(workspace: Path) -> dict[str, str]:
-    """For Triton and the gateway. Their Pythons import what this one can, and nothing from the working folder."""
+    """For Triton and the gateway, which import what this Python can, and nothing from the working folder."""
     paths = [
         Path(__file__).parents[2],
         Path(shortlist_core.__file__).parents[1],

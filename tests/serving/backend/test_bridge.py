@@ -1,4 +1,4 @@
-"""The C backend in a real Triton, built with the address and undefined-behaviour sanitizers where `cc` has them."""
+"""The C backend in a real Triton, with the address and undefined-behaviour sanitizers if `cc` has them."""
 
 import random
 import shutil
@@ -40,7 +40,8 @@ def server(triton_runtime, vector_model, tmp_path_factory):
             )
             options = "detect_leaks=0:alloc_dealloc_mismatch=0:new_delete_type_mismatch=0"  # of Triton's own
             scripts = {
-                "triton": f"LD_PRELOAD='{found} libstdc++.so.6' ASAN_OPTIONS={options} SHORTLIST_PYTHON={folder}/python exec {runtime.executable}",
+                "triton": f"LD_PRELOAD='{found} libstdc++.so.6' ASAN_OPTIONS={options} "
+                f"SHORTLIST_PYTHON={folder}/python exec {runtime.executable}",
                 "python": f"LD_PRELOAD= exec {sys.executable}",
             }
             for name, start in scripts.items():

@@ -176,7 +176,8 @@ def test_the_catalog_works_through_the_sdk(
         for options in CATALOG_OPTIONS:
             assert_same_rankings(client.rank_many(rows, **options), local.rank_many(rows, **options))
         with pytest.raises(
-            InputError, match="min_familiarity cannot be used, since the graph on the onnxruntime"
+            InputError,
+            match="min_familiarity cannot be used, since the onnxruntime backend runs only the graph",
         ):
             client.rank(rows[0], min_familiarity=0.1)
 

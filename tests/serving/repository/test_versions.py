@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -119,9 +120,8 @@ def test_writing_over_a_served_model_changes_no_answer_even_after_a_restart(
 @pytest.fixture
 def mirror(triton_runtime, tmp_path):
     (tmp_path / "work").mkdir()
-    return mirror_module.Mirror(
-        tmp_path / "repository", tmp_path / "work/mirror", ServerConfig(), triton_runtime
-    )
+    runtime = replace(triton_runtime, is_wheel=False)  # so that it takes native models too
+    return mirror_module.Mirror(tmp_path / "repository", tmp_path / "work/mirror", ServerConfig(), runtime)
 
 
 def test_a_version_counts_as_refused_once_and_only_if_it_stays_broken(
