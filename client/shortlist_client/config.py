@@ -8,9 +8,9 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from shortlist_core.credentials import find_token
 from shortlist_core.errors import InputError
 from shortlist_core.request.checks import whole_number
+from shortlist_core.system.credentials import find_token
 from shortlist_core.wire import GRPC_PORT, model_name
 
 DEFAULT_TIMEOUT_S = 30.0

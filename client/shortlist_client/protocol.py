@@ -134,7 +134,7 @@ class Protocol:
         return self._retrying(attempt)
 
     def known_input(self) -> str | None:
-        return self._model and self._model.input.kind.name
+        return self._model.input.kind.name if self._model else None
 
     def input(self) -> Operation[str]:
         return (yield from self._retrying(self._describe)).input.kind.name

@@ -18,8 +18,8 @@ import grpc
 from tritonclient.grpc.service_pb2_grpc import GRPCInferenceServiceStub
 
 from shortlist_client.config import TLS, Address, ClientConfig
-from shortlist_core.credentials import read_pem
 from shortlist_core.errors import UnreachableError
+from shortlist_core.system.credentials import read_pem
 from shortlist_core.wire import TOKEN_HEADER
 
 logger = logging.getLogger(__name__)

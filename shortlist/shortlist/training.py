@@ -12,9 +12,10 @@ from shortlist.report.tables import TABLE_ENDINGS, write_table
 from shortlist_core.data.catalog import Catalog, Changes, for_training, quoted, some_of
 from shortlist_core.data.catalog_files import read_catalog
 from shortlist_core.data.columns import Columns
-from shortlist_core.data.examples import Examples, examples_to_judge, no_examples, read_examples
+from shortlist_core.data.examples import Examples, no_examples, read_examples
 from shortlist_core.data.labels import warn_of_near_misses
 from shortlist_core.errors import InputError, printable
+from shortlist_core.evaluation.judged_rows import examples_to_judge
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.manifest import Manifest, staged_model
 from shortlist_core.format.schema import plan_lines

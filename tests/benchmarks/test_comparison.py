@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.datasets.features import features_of
-from benchmarks.rivals.baseline_losses import BASELINES
 from benchmarks.suites.losses import comparison, trials
+from benchmarks.suites.losses.baseline_losses import BASELINES
 from benchmarks.suites.losses.sweep import sweep_plot
 from benchmarks.suites.losses.trials import Trial, merit
 from shortlist_trainer.heads.base import Labelled

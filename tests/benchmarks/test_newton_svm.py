@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.optimize import minimize
 
-from benchmarks.rivals.baseline_losses import top_k_hinge
+from benchmarks.suites.losses.baseline_losses import top_k_hinge
 from benchmarks.suites.losses.newton_svm import project, solve
 from shortlist_trainer.heads.losses import Targets
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from benchmarks.rivals.filter_tree import FilterTree
-from benchmarks.rivals.published_searches import beam, epsilon_approximate, greedy, uniform_cost
+from benchmarks.suites.decoding.filter_tree import FilterTree
+from benchmarks.suites.decoding.published_searches import beam, epsilon_approximate, greedy, uniform_cost
 from shortlist_core.format.compiled import Layer, SearchTree
 from shortlist_trainer.heads.shape import Tree
 

@@ -69,6 +69,8 @@ def test_an_export_keeps_every_key_and_file(release, name, exported, tmp_path):
     stored["files"].pop("compiled/ngrams.table.npy", None)  # the graph's own table has taken its place
     for real_rows in ("holdout", "calibration"):  # which format 3 must not hold
         stored["files"].pop(f"training/{real_rows}.safetensors", None)
+    if texts := stored["files"].pop("training/texts.json", None):  # ranking reads them now
+        stored["files"]["texts.json"] = texts
 
     assert key_paths(stored) - key_paths(manifest_of(exported(name))) == set()
 

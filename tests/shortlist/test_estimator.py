@@ -139,11 +139,11 @@ def test_a_missing_label_is_named(y):
 
 
 def test_a_rescoring_trees_probabilities_are_calibrated_for_flat_scoring(vectors, monkeypatch):
-    def far_too_cold(head, values, labels):
+    def far_too_cold(head, valid):
         for parameter in head.output.parameters():
-            parameter.div_(3)
+            parameter.data.div_(3)
 
-    monkeypatch.setattr("shortlist_trainer.trees.growing._calibrate_rescoring", far_too_cold)
+    monkeypatch.setattr("shortlist_trainer.trees.growing.calibrate_rescoring", far_too_cold)
     monkeypatch.setattr("shortlist.estimator.train", partial(train, rescore=True))
     values, labels = vectors[0], np.array(vectors[1])
     model = ShortlistClassifier(head="tree", m=1, epochs=4, valid_fraction=0.4).fit(

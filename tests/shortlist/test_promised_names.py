@@ -13,8 +13,9 @@ from shortlist_trainer.runs.config import TrainConfig
 
 ARGUMENTS = {
     "train": "data labels out valid input_column label_column precision quiet encoding "
-    "group_column time_column label_separator multi_label weight_column weights user_column column_types "
-    "catalog catalog_id_column catalog_text_column from_model audit dry_run settings",
+    "group_column time_column label_separator multi_label weight_column weights user_column "
+    "basket_column column_types catalog catalog_id_column catalog_text_column "
+    "from_model audit dry_run settings",
     "update": "model data labels catalog catalog_id_column catalog_text_column rename retire retire_missing "
     "restore out input_column label_column weight_column encoding threads quiet",
     "UpdateResult": "folder added retired renamed before after",
@@ -34,8 +35,10 @@ ARGUMENTS = {
     "AsyncClient.rank_many": "inputs k return_errors options",
     "AsyncClient.rank_each": "inputs options",
     "TLS": "ca cert key server_name",
-    "Options": "k epsilon min_score coverage allow deny repeats where ignore_unknown min_familiarity",
-    "Ranking": "labels scores ids exact nodes_opened truncated version unknown_items familiarity escalated",
+    "Options": "k epsilon min_score coverage allow deny repeats where ignore_unknown min_familiarity "
+    "boost max_per offset include",
+    "Ranking": "labels scores ids exact nodes_opened truncated version unknown_items familiarity escalated "
+    "details",
     "ModelInfo": "name version versions input dimension max_batch_size backend labels",
     "TrainResult": "folder validation cross_entropy",
     "ShortlistClassifier": "encoder head loss k m alpha finetune valid_fraction epochs batch_size "
@@ -46,15 +49,17 @@ FLAGS = {
     "no-rescore valid valid-fraction epochs batch-size learning-rate max-tokens "
     "image-size seed precision input-column label-column device threads quiet encoding "
     "split group-column time-column label-separator multi-label weight-column user-column column-type "
-    "catalog catalog-id-column catalog-text-column from audit cascade label-names no-label-names dry-run",
+    "catalog catalog-id-column catalog-text-column from audit cascade label-names no-label-names dry-run "
+    "basket-column",
     "update": "catalog rename retire retire-file out labels input-column label-column weight-column "
     "encoding threads quiet catalog-id-column catalog-text-column retire-missing restore",
     "export": "precision quiet",
     "predict": "input output k epsilon min-score coverage allow allow-file deny deny-file json "
-    "input-column engine device threads encoding repeats where ignore-unknown min-familiarity",
+    "input-column engine device threads encoding repeats where ignore-unknown min-familiarity "
+    "no-repeats boost max-per offset include",
     "evaluate": "labels epsilon json report input-column label-column engine device threads encoding "
     "label-separator multi-label weight-column user-column time-column repeats "
-    "against metric margin per-label",
+    "against metric margin per-label no-repeats basket-column grade-column since",
     "bench": "concurrency batch-size rate seconds rows k epsilon json plot labels input-column "
     "label-column engine device threads encoding",
     "info": "json",

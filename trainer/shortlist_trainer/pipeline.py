@@ -20,8 +20,8 @@ from shortlist_trainer.heads.base import Grown, Labelled
 from shortlist_trainer.heads.fitting import seed_stage
 from shortlist_trainer.heads.losses import Targets
 from shortlist_trainer.model import TrainedModel
+from shortlist_trainer.model.reranking import Stacked, with_second_stage
 from shortlist_trainer.plan import Plan
-from shortlist_trainer.reranking import Stacked, with_second_stage
 from shortlist_trainer.runs.config import TrainConfig
 from shortlist_trainer.runs.run import Run, for_the_leader
 from shortlist_trainer.tklr import ridge

@@ -12,8 +12,8 @@ from benchmarks.harness.decoders import bare_flat_decoder, compiled_decoder, gra
 from benchmarks.harness.publishing import microseconds, percent, publish_plot, publish_table
 from benchmarks.harness.timing import mean_time, speed_ratio, time_in_turns
 from benchmarks.harness.tree_cases import K, Search, TreeCase, at_epsilon, tree_case
-from benchmarks.rivals.filter_tree import FilterTree
-from benchmarks.rivals.published_searches import beam, epsilon_approximate
+from benchmarks.suites.decoding.filter_tree import FilterTree
+from benchmarks.suites.decoding.published_searches import beam, epsilon_approximate
 from shortlist.report.plotting import (
     BLUE,
     GREEN,

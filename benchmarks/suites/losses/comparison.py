@@ -12,8 +12,8 @@ import typer
 from benchmarks.datasets.features import features_of
 from benchmarks.harness.models import ROOT, WORK
 from benchmarks.harness.publishing import publish_table
-from benchmarks.rivals.baseline_losses import BASELINES
 from benchmarks.suites.losses import finetuned_comparison
+from benchmarks.suites.losses.baseline_losses import BASELINES
 from benchmarks.suites.losses.sweep import sweep_plot
 from benchmarks.suites.losses.teachers import TEACHERS
 from benchmarks.suites.losses.trials import C_TRAN, KS, NEWTON_SVM, Trial, figures, merit

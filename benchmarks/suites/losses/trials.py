@@ -13,8 +13,8 @@ from torch.nn import functional
 
 from benchmarks.datasets.features import Features, kept
 from benchmarks.harness.models import WORK, code_print, sample
-from benchmarks.rivals.baseline_losses import BASELINES, Setting
 from benchmarks.suites.losses import newton_svm
+from benchmarks.suites.losses.baseline_losses import BASELINES, Setting
 from benchmarks.suites.losses.c_tran import CTran
 from benchmarks.suites.losses.teachers import TEACHERS, Teachers
 from shortlist_core.data.examples import Examples, read_examples

@@ -9,6 +9,8 @@ import numpy as np
 from shortlist_core.data.catalog import Catalog
 from shortlist_core.limits import MAX_HISTORY_ITEMS
 
+MAX_SIMULTANEOUS_SHARE = 0.1
+
 
 @dataclass(frozen=True)
 class Histories(Sequence[list[str]]):
@@ -53,3 +55,29 @@ class Histories(Sequence[list[str]]):
         ids = np.full(places.shape, -1)
         ids[known] = self.items[places[known]]
         return ids
+
+
+def event_order(
+    users: np.ndarray, times: np.ndarray | None, items: np.ndarray, baskets: list[str]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The events by user, time and basket; the first event of each one's basket; and the copies left out.
+
+    Equal times keep the order of the file, and a basket has its first time.
+    """
+    keys, firsts = [users] if times is None else [times, users], np.arange(len(users))
+    if baskets:
+        order, numbers = np.lexsort(keys), np.unique(baskets, return_inverse=True)[1] * len(users) + users
+        _, places, inverse = np.unique(numbers[order], return_index=True, return_inverse=True)
+        firsts[order] = order[places][inverse]
+        keys = [firsts, *(key[firsts] for key in keys)]
+    order, copies = np.lexsort(keys), _copies(keys, items) if len(keys) > 1 else firsts[:0]
+    return order[~np.isin(order, copies)], firsts, copies
+
+
+def _copies(keys: list[np.ndarray], items: np.ndarray) -> np.ndarray:
+    """The events that were recorded twice. Under times as coarse as a day, they are true repeats."""
+    order = np.lexsort([items, *keys])
+    at_once = np.all([key[order[1:]] == key[order[:-1]] for key in keys], axis=0)
+    copies = order[1:][at_once & (items[order[1:]] == items[order[:-1]])]
+    is_coarse = len(keys) == 2 and at_once.sum() - len(copies) > MAX_SIMULTANEOUS_SHARE * len(items)
+    return copies[:0] if is_coarse and 2 * len(copies) < len(items) else copies

@@ -7,14 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
 from shortlist_core.data.catalog import Catalog
 from shortlist_core.data.columns import LABEL, Columns, input_cell
-from shortlist_core.data.event_logs import events_since, in_order, last_events
-from shortlist_core.data.events import Histories
+from shortlist_core.data.events import Histories, event_order
 from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.data.labels import check_labels, read_labels
 from shortlist_core.data.readers.frames import as_list, frame_table
@@ -22,11 +21,11 @@ from shortlist_core.data.readers.tables import open_table
 from shortlist_core.data.readers.text_files import check_encoding
 from shortlist_core.data.rows import read_rows
 from shortlist_core.data.table import Table, read_cells
-from shortlist_core.errors import DataError, InputError
+from shortlist_core.errors import DataError
 from shortlist_core.inputs import KINDS
 from shortlist_core.limits import MAX_ROW_LABELS
 from shortlist_core.request.columns import column_names, holds_numbers
-from shortlist_core.system.progress import warn
+from shortlist_core.system.progress import note, warn
 
 
 @dataclass(frozen=True)
@@ -173,18 +172,6 @@ def read_examples(
     return _examples(table, columns)
 
 
-def examples_to_judge(
-    data: Any, labels: Any, columns: Columns, encoding: str | None, since: str | None = None
-) -> Examples:
-    """`read_examples`, but of a log of events only each user's last, or all `since` a time."""
-    examples = read_examples(data, labels, replace(columns, judged=True), encoding)
-    if columns.time and not examples.columns.user:
-        raise InputError("--time-column orders the events of a user; give --user-column too")
-    if since is not None:
-        return events_since(examples, since)
-    return examples.take(last_events(examples).tolist()) if examples.columns.user else examples
-
-
 def _is_matrix_file(data: object) -> bool:
     return isinstance(data, str | os.PathLike) and Path(data).suffix.lower() == ".npy"
 
@@ -270,10 +257,26 @@ def _examples(table: Table, columns: Columns) -> Examples:
     if kind == "history" and (are_lists or columns.multilabel):
         raise DataError(f"{table.name}: a history has one next item, so its labels cannot be lists")
     if found.user:
-        return in_order(examples, rows.baskets)
+        return _as_events(examples, rows.baskets)
     if rows.grades:
         return _with_grades(examples, rows.grades)
     return _with_joined_pairs(examples) if columns.multilabel and not are_lists else examples
+
+
+def _as_events(events: Examples, baskets: list[str]) -> Examples:
+    """In order, each with what its user did before as its input."""
+    order, firsts, copies = event_order(
+        users := cast(np.ndarray, events.groups), events.times, events.targets.ids, baskets
+    )
+    if len(copies):
+        note(
+            f"Left out {len(copies):,} event(s) with the user, item and {'basket' if baskets else 'time'} "
+            f"of another; the first is at {events.place(copies.min())}"
+        )
+    events = events.take(order.tolist())
+    return replace(
+        events, inputs=Histories.of_events(users[order], firsts[order], events.targets.ids, events.catalog)
+    )
 
 
 def _with_joined_pairs(pairs: Examples) -> Examples:

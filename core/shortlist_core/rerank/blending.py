@@ -38,6 +38,10 @@ class Source(ABC):
     """The titles of the simple methods that it can rank by."""
     arrays: Any
 
+    def abstains(self, value: Any, row: Any) -> bool:
+        """Whether the first stage's answer stands."""
+        return False
+
     @abstractmethod
     def baseline(self, title: str, value: Any, k: int) -> np.ndarray:
         """Up to k label ids, best first."""
@@ -82,6 +86,8 @@ class Blender:
         self, value: Any, row: Any, ids: np.ndarray, scores: np.ndarray, query: Query, length: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """The best so many labels, from the engine's answer to `query` and any further labels after those."""
+        if self.source.abstains(value, row):
+            return ids[best := np.lexsort((ids, -scores))[:length]], scores[best]
         return self._blend(*self.pool(value, row, ids, query), scores, query.k, length)
 
     def design(self, pool: np.ndarray, features: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, float]:

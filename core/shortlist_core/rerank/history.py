@@ -44,6 +44,10 @@ class Repeats(Source):
         popularity = np.log1p(counts / np.mean(counts[active]), dtype=np.float32)[successors.twins]
         self._find = bound(_found, successors, read_only(popularity), read_only(active))
 
+    def abstains(self, value: Any, row: Any) -> bool:
+        """An empty history gets the popular items."""
+        return not len((row or self._histories.prepare(value)).ids)
+
     def find(
         self, value: Any, row: Any, listed: np.ndarray, passes: np.ndarray, deny: np.ndarray, most: int
     ) -> tuple[np.ndarray, np.ndarray]:

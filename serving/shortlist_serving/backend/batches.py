@@ -113,7 +113,8 @@ class ServedModel:
         """Bytes, never a string, which an image model would take for a path."""
         if self._dimension and len(tensor) == 4 * count * self._dimension:
             return list(np.frombuffer(tensor, "<f4").reshape(count, -1))
-        rows, end = [], 0
+        rows: list[Any] = []
+        end = 0
         while not self._dimension and len(rows) < count and (start := end + _LENGTH.size) <= len(tensor):
             rows.append(tensor[start : (end := start + _LENGTH.unpack_from(tensor, end)[0])])
         if len(rows) != count or end != len(tensor):

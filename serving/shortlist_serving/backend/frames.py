@@ -74,7 +74,7 @@ _cached_head = lru_cache(maxsize=64)(_head)
 
 
 def answers_frame(answers: Iterable[Answer], limits: Iterable[int] = ()) -> bytes:
-    parts = []
+    parts: list[Any] = []
     for answer in answers:
         if isinstance(answer, Failure):
             message = answer.message.replace("\0", " ").encode(errors="backslashreplace")

@@ -11,8 +11,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from shortlist_core.credentials import read_pem
 from shortlist_core.errors import InputError
+from shortlist_core.system.credentials import read_pem
 from shortlist_serving.supervisor.config import Security
 
 _FOR_SUPERVISOR = "model-repository,shared-memory,trace,logging"

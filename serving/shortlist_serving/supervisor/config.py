@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from shortlist_core.credentials import checked_token
 from shortlist_core.errors import InputError, SetupError
 from shortlist_core.request.checks import whole_number
+from shortlist_core.system.credentials import checked_token
 from shortlist_core.wire import GRPC_PORT
 from shortlist_serving.repository.model_config import Tuning
 

@@ -10,10 +10,10 @@ from typing import Any, Self
 
 from shortlist.predict.prediction import Source
 from shortlist_core.data.columns import Columns, input_cell
-from shortlist_core.data.examples import examples_to_judge
 from shortlist_core.data.readers.tables import open_table
 from shortlist_core.data.table import is_missing
 from shortlist_core.errors import DataError, InputError
+from shortlist_core.evaluation.judged_rows import examples_to_judge
 from shortlist_core.evaluation.outcomes import sample_rows
 from shortlist_core.request.checks import whole_number
 from shortlist_core.request.options import Options

@@ -161,11 +161,11 @@ def evaluate(
     from shortlist.report.judging import Rival, default_metric, judge
     from shortlist.report.tables import TABLE_ENDINGS, write_table
     from shortlist_core.data.columns import Columns
-    from shortlist_core.data.event_logs import as_baskets, warn_of_repeats
-    from shortlist_core.data.examples import Examples, examples_to_judge
+    from shortlist_core.data.examples import Examples
     from shortlist_core.data.readers.text_files import check_encoding
     from shortlist_core.evaluation.by_label import label_table
     from shortlist_core.evaluation.comparison import Gate
+    from shortlist_core.evaluation.judged_rows import as_baskets, examples_to_judge, warn_of_repeats
 
     check_encoding(encoding)
     options = Options(epsilon=epsilon, repeats=repeats)  # a wrong value is reported before the slow steps

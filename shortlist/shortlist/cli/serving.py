@@ -108,7 +108,7 @@ def serve(
 ) -> None:
     """Serve ranked labels over gRPC with NVIDIA Triton, until Ctrl-C."""
     with needs_extra("cpu", "Serving"):
-        from shortlist_core.credentials import find_token
+        from shortlist_core.system.credentials import find_token
         from shortlist_serving.install.runtime import set_up_runtime
         from shortlist_serving.repository.model_config import Tuning
         from shortlist_serving.supervisor.config import Security, ServerConfig

@@ -12,7 +12,9 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO, Self, cast
+
+import numpy as np
 
 from shortlist.display import input_summary, printable
 from shortlist.output_files import whole_file
@@ -24,14 +26,15 @@ from shortlist.predict.output import (
     write_json_lines,
 )
 from shortlist_core.data.columns import Columns, input_cell
-from shortlist_core.data.event_logs import whole_histories
-from shortlist_core.data.examples import read_examples
+from shortlist_core.data.events import Histories
+from shortlist_core.data.examples import Examples, read_examples
 from shortlist_core.data.labels import read_labels
 from shortlist_core.data.readers.tables import has_table_ending, open_table
 from shortlist_core.data.table import Places, Table, cell_input, is_missing
 from shortlist_core.errors import DataError, InputError
 from shortlist_core.evaluation.outcomes import ROWS_PER_CALL, Ranks, rank_alike
 from shortlist_core.inputs.base import Untyped
+from shortlist_core.limits import MAX_HISTORY_ITEMS
 from shortlist_core.request.options import Options
 from shortlist_core.request.ranking import Result
 from shortlist_core.system.extras import needs_extra
@@ -173,6 +176,15 @@ def label_list(named: Iterable[str] | None, file: Path | None, encoding: str | N
         return list(named) if named else None
     listed = [] if file.is_file() and not file.stat().st_size else read_labels(file, "label", encoding)
     return [*(named or []), *(str(label) for label in listed if not is_missing(label))]
+
+
+def whole_histories(events: Examples) -> dict[str, Histories]:
+    """Each user's, with their last event. Each is one row, which is made a list only when it is read."""
+    histories, users = cast(Histories, events.inputs), cast(np.ndarray, events.groups)
+    starts = np.flatnonzero(np.diff(users, prepend=-1))
+    ends = np.append(starts[1:], len(users))
+    whole = replace(histories, starts=np.maximum(starts, ends - MAX_HISTORY_ITEMS), ends=ends)
+    return {events.group_names[user]: whole[row : row + 1] for row, user in enumerate(users[starts].tolist())}
 
 
 def print_result(value: Any, result: Result, options: Options, as_json: bool, by_user: bool = False) -> None:

@@ -10,9 +10,9 @@ from scipy import sparse
 
 from shortlist import DataError, InputError
 from shortlist_core.data.columns import Columns
-from shortlist_core.data.event_logs import warn_of_repeats
-from shortlist_core.data.examples import examples_to_judge, read_examples
+from shortlist_core.data.examples import read_examples
 from shortlist_core.data.field_types import with_fields
+from shortlist_core.evaluation.judged_rows import examples_to_judge, warn_of_repeats
 from shortlist_core.format.schema import Description
 from shortlist_core.inputs.records import Schema
 from shortlist_core.limits import MAX_ROW_LABELS

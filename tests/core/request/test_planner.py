@@ -93,7 +93,7 @@ def test_an_explicit_k_caps_a_coverage_list_and_says_so(flat, vectors):
     [
         ({"coverage": 0.8, "min_score": 0.1}, "combined with min_score"),
         ({"coverage": 0.8, "min_score": 0}, "combined with min_score"),
-        ({"coverage": 0.8, "repeats": True}, "combined with repeats"),
+        ({"coverage": 0.8, "repeats": True}, "repeats is for a model that ranks the next item"),
         ({"coverage": 0.8, "allow": []}, "combined with allow"),
         ({"coverage": 0.8, "deny": ["x"]}, "combined with deny"),
         ({"coverage": 0.8, "epsilon": 0.123}, "default epsilon"),

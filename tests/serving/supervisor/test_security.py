@@ -16,8 +16,8 @@ from tritonclient.grpc.service_pb2_grpc import GRPCInferenceServiceStub
 
 from shortlist_client import TLS, AsyncClient, Client, errors
 from shortlist_client.errors import HungUpError
-from shortlist_core.credentials import find_token
 from shortlist_core.errors import CredentialsError, InputError
+from shortlist_core.system.credentials import find_token
 from shortlist_core.wire import TOKEN_HEADER
 from shortlist_serving.supervisor.access import Access
 from shortlist_serving.supervisor.config import Security, ServerConfig

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from shortlist_core.data.event_logs import last_events
 from shortlist_core.data.events import Histories
 from shortlist_core.data.examples import Examples, warn_of_overlap
 from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.data.labels import warn_of_near_misses
 from shortlist_core.errors import DataError, InputError
+from shortlist_core.evaluation.judged_rows import last_events
 from shortlist_core.system.progress import note, warn
 from shortlist_trainer.dataset.label_texts import text_field
 from shortlist_trainer.plan import default_holdout

@@ -21,7 +21,7 @@ from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.fitting import seed_stage
 from shortlist_trainer.model import TrainedHead, TrainedModel
 from shortlist_trainer.model.memory import Rows
-from shortlist_trainer.reranking import Stacked
+from shortlist_trainer.model.reranking import Stacked
 from shortlist_trainer.towers import tower_class
 from shortlist_trainer.towers.bags.history import EXCLUDED_ITEMS
 from shortlist_trainer.towers.base import rows_by_lexicon

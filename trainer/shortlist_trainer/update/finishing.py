@@ -10,7 +10,7 @@ from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.fitting import seed_stage
 from shortlist_trainer.model import Holdout, TrainedModel
 from shortlist_trainer.model.memory import Rows
-from shortlist_trainer.reranking import Stacked, with_second_stage
+from shortlist_trainer.model.reranking import Stacked, with_second_stage
 from shortlist_trainer.update.revising import Revision, counted
 
 
@@ -25,7 +25,7 @@ def finished(model: TrainedModel, split: Split, valid: Labelled, calibration: La
     valid, calibration = valid.renumbered(ids), calibration.renumbered(ids)
     model = with_second_stage(model, head, valid, split.valid.inputs)
     scores, temperature = (
-        Stacked.of(model).true_scores(calibration, split.calibration.inputs),
+        _as_it_will_rank(model, split, valid).true_scores(calibration, split.calibration.inputs),
         head.flat_temperature(valid),
     )
     model = model.with_stage(
@@ -58,3 +58,19 @@ def finished(model: TrainedModel, split: Split, valid: Labelled, calibration: La
     )
     holdout = Holdout(split.valid.inputs, valid.truth, figures)
     return model.with_stage(model.second_stage, holdout=holdout, familiarity=model.familiarity.padded(tower))
+
+
+def _as_it_will_rank(model: TrainedModel, split: Split, valid: Labelled) -> Stacked:
+    """A stand-in for the finished model that has not learned the calibration rows.
+
+    The last pass makes a head surer, and a second stage, fitted to the head before it, magnifies that. So the
+    validation rows are learned in place of all held-out ones.
+    """
+    if split.held_out is None or not model.second_stage:
+        return Stacked.of(model)
+    seed_stage(model.record.seed, 8)
+    weight = split.held_out.targets.weights.sum() / model.typical_weight / len(valid.truth.weights)
+    truth = replace(valid.truth, weights=np.full_like(valid.truth.weights, weight))
+    revised = Revision(model, model.catalog, Rows(model.head.trunk(valid.features), truth)).run(checks=False)
+    revised.head.trunk = model.head.trunk
+    return Stacked(revised.head, revised.ids, model.blender)

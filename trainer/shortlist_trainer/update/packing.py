@@ -9,7 +9,7 @@ from shortlist_trainer.heads import TreeHead
 from shortlist_trainer.heads.base import Labelled
 from shortlist_trainer.heads.fitting import seed_stage
 from shortlist_trainer.model import Holdout, TrainedModel
-from shortlist_trainer.reranking import Stacked
+from shortlist_trainer.model.reranking import Stacked
 from shortlist_trainer.trees.rescoring import JUDGED_ROWS, calibrate_rescoring, choose_oversampling
 
 

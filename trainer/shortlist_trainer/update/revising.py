@@ -19,7 +19,7 @@ from shortlist_trainer.heads import Head, TreeHead
 from shortlist_trainer.heads.base import SCORES_AT_A_TIME, Labelled
 from shortlist_trainer.model import TrainedHead
 from shortlist_trainer.model.memory import Memory, Rows
-from shortlist_trainer.reranking import Stacked
+from shortlist_trainer.model.reranking import Stacked
 from shortlist_trainer.update.labels import Labels, imprinted, means, parents_of, rebuilt, rerouted
 from shortlist_trainer.update.refitting import Teacher, refitted
 
