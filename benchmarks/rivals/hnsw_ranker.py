@@ -33,7 +33,7 @@ def searching(ranker: Ranker, path: str, setting: str) -> Ranker:
 
     def decode(values: np.ndarray, feeds: Any) -> Any:
         scores, ids = index.search(values, K)
-        return ids, scores, np.zeros(len(ids), bool), None
+        return ids, scores, np.zeros((len(ids), 1), bool), None
 
     ranker._engine._decode = decode  # type: ignore[attr-defined]
     return ranker

@@ -26,6 +26,7 @@ _TYPES = {
     wire.DETAILS: "bytes",
 }
 ORDER = tuple(_TYPES)
+_LISTS = frozenset(ORDER[:3])
 _length = struct.Struct("<I").pack
 
 
@@ -43,32 +44,24 @@ class Outputs:
         """For the request that has these rows."""
         if asked.as_json:
             return [(wire.LABELS, "bytes", 1, 1, strings([wire.to_json(self._json_rows[start:end])]))]
+        batch, lists, rows, labels = self.batch, self._ids[start:end], range(start, end), self._labels
         # At least one column, because Triton cannot serialise an empty tensor of strings.
-        batch, lists, rows, labels, tensors = (
-            self.batch,
-            self._ids[start:end],
-            range(start, end),
-            self._labels,
-            [],
-        )
-        width = max([len(ids) - ids.count(PADDING_ID) for ids in lists]) or 1
+        width, tensors = max([len(ids) - ids.count(PADDING_ID) for ids in lists]) or 1, []
         for name in names:
-            columns, data = width if name in ORDER[:3] else 1, None
+            columns, data = width if name in _LISTS else 1, None
             if name == wire.LABELS:
-                data = strings(
-                    [labels[label] if label >= 0 else "" for ids in lists for label in ids[:width]]
-                )
+                data = strings([labels[own] if own >= 0 else "" for ids in lists for own in ids[:width]])
             elif name == wire.ERRORS:
                 data = strings(str(batch.errors.get(row, "")) for row in rows) if asked.row_errors else None
             elif name == wire.DETAILS:
                 if batch.details and any(row in batch.details for row in rows):
                     data = strings(wire.to_json(batch.details.get(row)) for row in rows)
-            elif (array := self._array(name)) is not None and (
-                name != wire.UNKNOWN_ITEMS or array[start:end].any()
-            ):
+            elif (array := self._arrays[name] if name in self._arrays else self._array(name)) is not None:
                 data = array[start:end, :columns].tobytes()
+                if name == wire.UNKNOWN_ITEMS and not any(data):
+                    continue
             if data is not None:
-                tensors.append((name, _TYPES[name], len(rows), columns, data))
+                tensors.append((name, _TYPES[name], end - start, columns, data))
         return tensors
 
     @cached_property
@@ -81,11 +74,10 @@ class Outputs:
 
     def _array(self, name: str) -> np.ndarray | None:
         """[rows, width] for the lists and [rows, 1] for the rest, or None if the batch has no such output."""
-        if name not in self._arrays:
-            values, rows = getattr(self.batch, name.lower()), range(len(self.batch.ids))
-            if name == wire.TRUNCATED:
-                values = [[row in values] for row in rows]
-            elif name == wire.UNKNOWN_ITEMS:
-                values = [[values.get(row, 0)] for row in rows] if values else None
-            self._arrays[name] = None if values is None else np.asarray(values, _TYPES[name])
+        values, rows = getattr(self.batch, name.lower()), range(len(self.batch.ids))
+        if name == wire.TRUNCATED:
+            values = [[row in values] for row in rows]
+        elif name == wire.UNKNOWN_ITEMS:
+            values = [[values.get(row, 0)] for row in rows] if values else None
+        self._arrays[name] = None if values is None else np.asarray(values, _TYPES[name])
         return self._arrays[name]

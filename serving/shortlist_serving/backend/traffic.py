@@ -1,5 +1,7 @@
 """What each version's answers look like, so that drift shows in the metrics."""
 
+from bisect import bisect_left
+
 from prometheus_client import Counter, Histogram
 
 from shortlist_core.request.batch import PADDING_ID, RankedBatch
@@ -29,13 +31,21 @@ class Traffic:
     def record(self, batch: RankedBatch) -> None:
         firsts = batch.ids[:, 0].tolist()
         self._rankings.inc(len(firsts) - len(batch.errors))
-        self._empty_lists.inc(firsts.count(PADDING_ID) - len(batch.errors))
-        for label, score in zip(firsts, batch.scores[:, 0].tolist(), strict=True):
-            if label != PADDING_ID:
-                self._top_score.observe(score)
+        if empty := firsts.count(PADDING_ID) - len(batch.errors):
+            self._empty_lists.inc(empty)
+        scores = zip(firsts, batch.scores[:, 0].tolist(), strict=True)
+        _observe(self._top_score, [score for label, score in scores if label != PADDING_ID])
         if batch.familiarity is not None:
-            for (value,) in batch.familiarity.tolist():
-                if value == value:  # not NaN
-                    self._familiarity.observe(value)
+            _observe(self._familiarity, [value for (value,) in batch.familiarity.tolist() if value == value])
         if batch.escalated is not None:
             self._escalations.inc(batch.escalated.tolist().count([True]))
+
+
+def _observe(histogram: Histogram, values: list[float]) -> None:
+    """One write for each bucket. `Histogram.observe` makes two for each value, and has no form for many."""
+    counts: dict[int, int] = {}
+    for value in values:
+        counts[bucket] = counts.get(bucket := bisect_left(_BOUNDS, value), 0) + 1
+    for bucket, count in counts.items():
+        histogram._buckets[bucket].inc(count)
+    histogram._sum.inc(sum(values))
