@@ -35,7 +35,7 @@ ONLY_PARSED = (
     "shortlist demo",
 )
 """They run until stopped, need a GPU or several processes, or have tests of their own."""
-OTHER_PROGRAMS = ("pip", "docker", "kubectl", "openssl", "export")
+OTHER_PROGRAMS = ("pip", "docker", "kubectl", "openssl", "export", "curl")
 SENDS_A_TOKEN = re.compile("triton-grpc-protocol-token|Authorization")
 
 

@@ -62,6 +62,12 @@ def test_curl(server, expected, find_tool):
     )
 
 
+def test_plain_json(server, expected, find_tool):
+    result = shell(example("sdk.md", "/v1/models/", server), find_tool("curl"))
+
+    assert json.loads(result.stdout)["labels"] == expected
+
+
 def test_tritonclient(server, expected, monkeypatch):
     monkeypatch.setenv(*next(iter(TOKEN.items())))
     names = {}

@@ -155,11 +155,13 @@ def _blended(
         pinned = 1 if features[i, 0] > pin else pinned + (features[i, 0] == pin)
         pin, colds = max(pin, features[i, 0]), colds + cold[pool[i]]
     if len(weights) > 1:
-        # The weights suit the new inputs and the old labels of validation. So a label without examples gets
-        # at least what its words give it, and an input that was trained on keeps its answer.
+        # The weights suit the new inputs and the old labels of validation. So a label without examples moves
+        # up toward what its words give it, the further the surer they are. And an input that was trained on
+        # keeps its answer.
         alone = _linked(design, weights[1], others, multilabel) if colds else blend
         for i in range(len(pool)):
-            least = alone[i] if cold[pool[i]] else scores[i] ** 2 if i < len(scores) else np.float32(0)
+            first = scores[i] if i < len(scores) else np.float32(0)
+            least = max(np.sqrt(alone[i] * blend[i]), alone[i] ** 2) if cold[pool[i]] else first * first
             total += 0 if multilabel else max(least - blend[i], 0)
             blend[i] = max(blend[i], least)
     for i in range(len(pool)):

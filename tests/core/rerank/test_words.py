@@ -3,6 +3,7 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,9 @@ import shortlist
 from shortlist import Ranker
 from shortlist_core.data.catalog import Catalog
 from shortlist_core.format.manifest import Manifest
+from shortlist_core.format.schema import SecondStage
+from shortlist_core.request.batch import NO_IDS, Query
+from shortlist_core.rerank.blending import Blender
 from shortlist_core.rerank.sources import words_for
 from tests.model_fixtures import run_cli
 from tests.shop_fixtures import clicks, products
@@ -171,3 +175,19 @@ def test_evaluate_reads_grades_and_prints_bm25(search_model, tmp_path):
         "row 1: the row has 2 label(s), but 1 grade(s)"
         in run_cli("evaluate", search_model, tmp_path / name).stderr
     )
+
+
+def test_labels_without_examples_need_more_than_a_vague_match_to_pass_likelier_ones():
+    def order(best_match):
+        features = np.zeros((23, 2), np.float32)
+        features[22, 1] = best_match
+        source = SimpleNamespace(
+            features=("match",), abstains=lambda *_: False, find=lambda *_: (np.arange(23), features)
+        )
+        stage = SecondStage("words", {"first_stage": 1.0}, {"match": 1.0})
+        blender = Blender(source, stage, np.arange(23) < 3, np.ones(23, bool), False)
+        scores = np.float32([0.5, 0.02, 0.01, *[1e-5] * 20])
+        return blender.ranked("", None, np.arange(23), scores, Query(23, 0.0, NO_IDS, NO_IDS), 3)[0].tolist()
+
+    assert order(0) == [0, 1, 2]
+    assert order(3) == [0, 22, 1]

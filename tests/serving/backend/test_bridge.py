@@ -18,6 +18,7 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from shortlist_serving import bridge
 from shortlist_serving.backend import settings
 from shortlist_serving.repository.model_config import Tuning
+from shortlist_serving.supervisor import guardian
 from shortlist_serving.supervisor import server as server_module
 from shortlist_serving.supervisor.config import ServerConfig
 from tests.serving.backend.faulty_worker import GARBLE, SLEEP
@@ -55,6 +56,8 @@ def server(triton_runtime, vector_model, tmp_path_factory):
             patch.undo()
             yield server
             assert metric(server, "shortlist_restarts_total") == 0  # a sanitizer would have ended Triton
+            # Under the address sanitizer Triton unloads its models, and then hangs on its way out.
+            patch.setattr(guardian, "DRAIN", guardian.HALT)
 
 
 @pytest.fixture
