@@ -1,6 +1,7 @@
 """What each version's answers look like, so that drift shows in the metrics."""
 
 from bisect import bisect_left
+from functools import partial
 
 from prometheus_client import Counter, Histogram
 
@@ -44,8 +45,8 @@ class Traffic:
 def _observe(histogram: Histogram, values: list[float]) -> None:
     """One write for each bucket. `Histogram.observe` makes two for each value, and has no form for many."""
     counts: dict[int, int] = {}
-    for value in values:
-        counts[bucket] = counts.get(bucket := bisect_left(_BOUNDS, value), 0) + 1
+    for bucket in map(partial(bisect_left, _BOUNDS), values):
+        counts[bucket] = counts.get(bucket, 0) + 1
     for bucket, count in counts.items():
         histogram._buckets[bucket].inc(count)
     histogram._sum.inc(sum(values))
