@@ -49,7 +49,8 @@ def _noting_held_out_rows():
 
     def write_model(model, *arguments, **options):
         if model.holdout:
-            _HELD_OUT[_key(model)] = model.holdout, calibration.copy()
+            # The first time only: by a later export, `calibration` may be that of another model.
+            _HELD_OUT.setdefault(_key(model), (model.holdout, calibration.copy()))
         return real_write(model, *arguments, **options)
 
     real_finished, real_write, calibration = pipeline.finished, exporter.write_model, []

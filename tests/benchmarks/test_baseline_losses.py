@@ -9,7 +9,7 @@ import torch
 from scipy.optimize import minimize
 from scipy.special import entr
 
-from benchmarks.rivals import baseline_losses as losses
+from benchmarks.suites.losses import baseline_losses as losses
 from shortlist_trainer.heads.losses import Targets, cross_entropy
 
 LABELS = 8
