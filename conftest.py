@@ -5,6 +5,7 @@ import pytest
 # Two workers share the cores, so torch's idle threads must not spin.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ["SHORTLIST_EMBEDDING_CACHE_MB"] = "0"  # no test may depend on an earlier run
+os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")  # or a stray write would crash some later test
 
 pytest_plugins = [
     "tests.model_fixtures",

@@ -62,7 +62,7 @@ class _Cache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         # In the files' names, since numba writes an index before its code, and may fail between the two.
-        stamp = _stamp(function.__module__)
+        stamp = _stamp(function.__module__) + ("-checked" if numba.config.BOUNDSCHECK else "")
         self._cache_file = IndexDataCacheFile(self.cache_path, f"{self._impl.filename_base}.{stamp}", stamp)
 
     def save_overload(self, *arguments: object) -> None:

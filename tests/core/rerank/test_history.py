@@ -119,6 +119,14 @@ def test_an_update_learns_what_follows(history_model, tmp_path):
     assert "i20" in Ranker.load(tmp_path / "m").rank(["i70"], 3).labels
 
 
+def test_an_update_judges_histories_that_hold_new_items(history_model, tmp_path):
+    rows = [(user, item, day) for user in range(60) for day, item in enumerate([f"new{user}", "i70", "i71"])]
+    events = pd.DataFrame(rows, columns=["user", "item", "day"])
+    result = shortlist.update(history_model, events, out=tmp_path / "m", quiet=True)
+    assert len(result.added) == 60
+    assert "i71" in Ranker.load(tmp_path / "m").rank(["new3", "i70"], 3).labels
+
+
 def test_the_plan_names_the_basket_flag_and_counts_repeats_within_a_day(capsys):
     views = pd.DataFrame(
         [(user, item, 1) for user in range(40) for item in "abcad"], columns=["user", "item", "day"]

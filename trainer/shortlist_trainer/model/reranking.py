@@ -48,7 +48,8 @@ class Stacked(NamedTuple):
         for scores, found, deny in zip(
             *(part.numpy() for part in self.head.top_k(rows.features, k, held)), excluded, strict=True
         ):
-            ids, deny = self.ids[found], np.unique(deny[deny >= 0]) if len(deny) else NO_IDS
+            # In an update, a history may hold items that this head and its source do not have yet.
+            ids, deny = self.ids[found], np.unique(deny[positions[deny] >= 0]) if len(deny) else NO_IDS
             kept = (found >= 0) & ~np.isin(ids, deny) if len(deny) else slice(None)
             lists.append((ids[kept], scores[kept], Query(len(ids[kept]), 0.0, NO_IDS, deny)))
         return lists

@@ -1,6 +1,5 @@
 """A graph on a device, for callers on any thread."""
 
-import gc
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -34,7 +33,7 @@ class DeviceSession:
         self._device, self._provider, self._place = device, PROVIDERS[kind], (kind, int(index or 0))
         self._held: dict[Any, Any] = {}  # the session under None, and a binding for each set of shapes
         self.bound_bytes = 0
-        weakref.finalize(self, later, partial(_free, self._held)).atexit = False
+        weakref.finalize(self, later, self._held.clear).atexit = False
         options.enable_mem_pattern = False  # it would reserve a block for every new shape
         try:
             self._call(self._open, create, options, captures and self._provider.captures)
@@ -101,15 +100,6 @@ class DeviceSession:
                 f"ONNX Runtime failed on the device {self._device}: {failure}. {self._provider.cure}"
             )
         return result
-
-
-def _free(held: dict[Any, Any]) -> None:
-    """With the collector paused: one that runs on another thread can crash on a half-freed session."""
-    collects = gc.isenabled()
-    gc.disable()
-    held.clear()
-    if collects:
-        gc.enable()
 
 
 def _attempt(function: Callable[..., Any], *arguments: Any) -> tuple[Any, str | None]:
