@@ -64,7 +64,9 @@ def test_a_trees_search_runs_on_a_device(device, in_fp16, source, request):
     assert_close(covering, cpu.rank_many(inputs[:8], coverage=0.5))
 
 
-@pytest.mark.parametrize("source", ["record_model", "tags_model", "history_model", "history_tree_model"])
+@pytest.mark.parametrize(
+    "source", ["cascade_model", "record_model", "tags_model", "history_model", "history_tree_model"]
+)
 def test_an_fp32_export_runs_on_a_device(device, source, request):
     model = with_its_rows(folder := request.getfixturevalue(source))
     cpu, gpu = (Ranker.load(folder, threads=1, engine="graph", device=own) for own in ("cpu", device))

@@ -28,8 +28,11 @@ def bert_graph(tower: Any, fused: bool) -> ir.Model:
     build, heads = Builder(model.graph, "bert"), tower.backbone.config.num_attention_heads
     op, contrib = build.op, build.contrib()
     ids, mask = (build.row_input(name, INT64, "tokens") for name in tower.preprocessor.feeds)
-    # Padding is on the right. As lengths, the mask lets the flash kernels run.
-    lengths = op.Cast(op.ReduceSum(mask, [1], keepdims=0), to=ir.DataType.INT32)
+    if fused:  # as lengths, since padding is on the right, the mask lets the flash kernels run
+        padding = op.Cast(op.ReduceSum(mask, [1], keepdims=0), to=ir.DataType.INT32)
+    else:  # a bias [rows, 1, tokens, tokens], the only mask that WebGPU's MultiHeadAttention takes
+        bias = op.Unsqueeze(op.Mul(op.Sub(op.Cast(mask, to=FLOAT), 1.0), 1e4), [1, 2])
+        padding = op.Expand(bias, op.Concat([1, 1], op.Shape(mask, start=1), [1], axis=0))
 
     def product(values: ir.Value, weight: torch.Tensor) -> ir.Value:
         return op.MatMul(values, build.constant(weight.T.contiguous()))
@@ -51,10 +54,10 @@ def bert_graph(tower: Any, fused: bool) -> ir.Model:
         layers = attention.query, attention.key, attention.value
         if not fused:
             parts = (dense(values, layer) for layer in layers)
-            return typed(contrib.MultiHeadAttention(*parts, None, lengths, num_heads=heads), values)
+            return typed(contrib.MultiHeadAttention(*parts, None, None, padding, num_heads=heads), values)
         weight, bias = (torch.cat([getattr(layer, part) for layer in layers]) for part in ("weight", "bias"))
         packed = build.constant(weight.T.contiguous()), build.constant(bias)
-        return typed(contrib.Attention(values, *packed, lengths, num_heads=heads), values)
+        return typed(contrib.Attention(values, *packed, padding, num_heads=heads), values)
 
     def expanded(values: ir.Value, layer: nn.Linear) -> ir.Value:
         if fused:
