@@ -18,6 +18,11 @@ def pair(fractions: Sequence[float] | Any) -> str:
     return " / ".join(map(percent, fractions))
 
 
+def gaps(differences: Sequence[float] | Any) -> str:
+    """Differences of fractions, in points."""
+    return " / ".join(f"{100 * float(difference):+z.1f}" for difference in differences)
+
+
 def microseconds(seconds: float) -> str:
     return f"{1e6 * seconds:,.{int(seconds < 1e-5)}f}"
 

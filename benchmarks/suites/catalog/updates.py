@@ -7,7 +7,7 @@ import numpy as np
 import typer
 
 from benchmarks.harness.models import TEST_ROWS, WORK, frame, run_measured, top1_and_top5, trained, trained_on
-from benchmarks.harness.publishing import pair, publish_table
+from benchmarks.harness.publishing import gaps, pair, publish_table
 from shortlist import Ranker
 
 EXAMPLES = 10
@@ -37,14 +37,19 @@ def one_draw(data: Path, name: str, seed: int) -> np.ndarray:
 def main(data: Path, names: Annotated[list[str] | None, typer.Argument()] = None) -> None:
     rows = []
     for name in names or CASES:
-        *figures, (update, training) = np.mean(
+        added, retrained, before, after, (update, training) = np.mean(
             [one_draw(data, name, seed) for seed in range(CASES[name][1])], 0
         )
-        titles = "New labels, by `update`", "By retraining on all their rows", "Old labels, before", "After"
         rows.append(
-            {"Data set": name, "Labels added": f"{CASES[name][0]:,}"}
-            | dict(zip(titles, map(pair, figures), strict=True))
-            | {"CPU s, `update` / training": f"{update:.0f} / {training:.0f}"}
+            {
+                "Data set": name,
+                "Labels added": f"{CASES[name][0]:,}",
+                "New labels, by `update`": pair(added),
+                "By retraining on all their rows": pair(retrained),
+                "Old labels, change": gaps(after - before),
+                "`update`, CPU s": f"{update:.0f}",
+                "Retraining costs": f"{training / update:.0f}x",
+            }
         )
         publish_table("updates", rows)
 

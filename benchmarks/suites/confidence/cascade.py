@@ -7,7 +7,7 @@ import numpy as np
 import typer
 
 from benchmarks.harness.models import frame, top1_and_top5, trained
-from benchmarks.harness.publishing import microseconds, pair, percent, publish_table
+from benchmarks.harness.publishing import gaps, microseconds, percent, publish_table
 from benchmarks.harness.timing import in_turns, mean_time, speed_ratio, timed_calls
 from shortlist import Ranker
 from shortlist_core.format.files import ModelFiles
@@ -15,11 +15,11 @@ from shortlist_core.format.schema import FAMILIAR_GRAPHS
 from shortlist_core.runtime.ranker import _Settings
 from shortlist_trainer.plan import TEXT_ENCODER
 
-NAME = "banking77"
+NAME, DEFAULT = "banking77", "Joined, the default"
 MODELS = {
     "MiniLM": ("--encoder", TEXT_ENCODER),
     "`ngram`": ("--encoder", "ngram"),
-    "Joined, the default": (),
+    DEFAULT: (),
     "`--cascade`": ("--cascade",),
 }
 SINGLE_ROWS, BATCH_ROWS = 500, 1_000
@@ -51,6 +51,7 @@ def main(data: Path) -> None:
     together = in_turns(
         {title: partial(timed_calls, own.rank_many, [texts[-BATCH_ROWS:]]) for title, own in rankers.items()}
     )
+    accuracy = {title: top1_and_top5(folder, test) for title, folder in folders.items()}
     speeds, shares = [], []
     for title, ranker in rankers.items():
         own, others = (
@@ -59,7 +60,9 @@ def main(data: Path) -> None:
         speeds.append(
             {
                 "Model": title,
-                "Top-1 / top-5 %": pair(top1_and_top5(folders[title], test)),
+                "Top-1 / top-5 against the default": ""
+                if title == DEFAULT
+                else gaps(accuracy[title] - accuracy[DEFAULT]),
                 "Escalated %": ""
                 if own[0].escalated is None
                 else percent(np.mean([bool(r.escalated) for r in own])),

@@ -56,9 +56,7 @@ def by_the_command(target: Path, other: Path, test: Path) -> dict[str, object]:
     summary = json.loads(finished.stdout)
     own = summary["against"]["figures"]["top1"]
     return {
-        "Top-1 %": percent(summary["top1"]),
-        "The other's": percent(own["against"]),
-        "Difference": f"{100 * own['difference']:+.1f}",
+        "Top-1, difference": f"{100 * own['difference']:+.1f}",
         "95% interval": " to ".join(f"{100 * end:+.1f}" for end in own["interval"]),
         "Exit code": finished.returncode,
     }

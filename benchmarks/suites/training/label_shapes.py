@@ -53,7 +53,6 @@ FORMS = [
     Form("wos133_subset", "Long and coarse: domains", None, before("/"), with_transformer=True),
     Form("ohsumed23", "Long", None),
     Form("20newsgroups", "Long", 3_000),
-    Form("banking77", "As it is", None),
 ]
 
 

@@ -33,9 +33,9 @@ def main() -> None:
         rows.append(
             {
                 "Data set": case.name,
-                "`--head flat`": f"{flat['cpu_seconds']:.0f}",
-                "`--head tree`": f"{tree['cpu_seconds']:.0f}",
-                "A filter tree's nodes alone": f"{filter_tree(case)[1]:.1f}",
+                "`--head flat`, CPU s": f"{flat['cpu_seconds']:.0f}",
+                "`--head tree` costs": f"{tree['cpu_seconds'] / flat['cpu_seconds']:.1f}x",
+                "A filter tree's nodes alone, CPU s": f"{filter_tree(case)[1]:.1f}",
             }
         )
     publish_table("tree-training", rows)
