@@ -3,6 +3,7 @@
 import errno
 import ipaddress
 import socket
+from collections.abc import Container
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -97,6 +98,13 @@ def free_ports(host: str, wanted: dict[str, int]) -> list[int]:
                 raise SetupError(f"cannot listen on {join_address(host, port)}: {error.strerror}") from None
             ports.append(listener.getsockname()[1])
     return ports
+
+
+def spare_port(promised: Container[int]) -> int:
+    """A free port on loopback. The `promised` ones look free too, until their servers listen."""
+    while (port := free_ports("127.0.0.1", {"": 0})[0]) in promised:
+        pass
+    return port
 
 
 def join_address(host: str, port: int) -> str:

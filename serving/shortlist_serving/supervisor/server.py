@@ -60,7 +60,9 @@ class Server:
                 [str(runtime.executable), *listening_flags(config.host, port)],
                 child_environment(workspace),
             )
-            launch = Launch(workspace, command, environment, config.security, self.address)
+            launch = Launch(
+                workspace, command, environment, config.security, self.address, [port, *http_port]
+            )
             gateway = (
                 GatewayProcess(config.host, http_port[0], self.address, environment) if http_port else None
             )

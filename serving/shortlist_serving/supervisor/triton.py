@@ -18,7 +18,7 @@ from shortlist_core.errors import ModelError, ServerError, SetupError
 from shortlist_serving.backend.settings import LOAD_LIMIT_S
 from shortlist_serving.repository.model_config import queue_limit, uses_cuda
 from shortlist_serving.supervisor.access import Access
-from shortlist_serving.supervisor.config import Security, bracketed, free_ports
+from shortlist_serving.supervisor.config import Security, bracketed, spare_port
 from shortlist_serving.supervisor.guardian import DRAIN_TIMEOUT_S
 from shortlist_serving.supervisor.mirror import SETTINGS, LoadError
 from shortlist_serving.supervisor.process import TritonProcess, is_dead
@@ -52,6 +52,8 @@ class Launch:
     environment: dict[str, str]
     security: Security
     address: str
+    ports: list[int]
+    """Those of gRPC and HTTP."""
 
 
 class Fault(NamedTuple):
@@ -68,7 +70,7 @@ class Triton:
     def __init__(self, launch: Launch, models: Collection[ModelConfig]) -> None:
         self._workspace = workspace = launch.workspace
         self.access = Access(launch.security, workspace)
-        (self.metrics_port,) = free_ports("127.0.0.1", {"--metrics-port": 0})
+        self.metrics_port = spare_port(launch.ports)
         command = [
             *launch.command,
             *_FIXED_FLAGS,

@@ -26,7 +26,7 @@ from shortlist_serving.repository.model_config import (
     write_config,
 )
 from shortlist_serving.repository.publishing import publish, rollback
-from shortlist_serving.supervisor.config import ServerConfig
+from shortlist_serving.supervisor.config import ServerConfig, spare_port
 from shortlist_serving.supervisor.server import Server
 from tests.model_fixtures import run_cli
 from tests.triton_fixtures import Command, fetch, metric, triton_of, wait_until
@@ -138,6 +138,11 @@ def test_a_port_in_use_is_named(triton_runtime, vector_model, held_socket):
 
     with pytest.raises(SetupError, match=f"port {port} on 127.0.0.1 is in use.*--port"):
         Server(vector_model, ServerConfig(port=port, metrics_port=0)).__enter__()
+
+
+def test_a_spare_port_is_none_that_a_server_is_about_to_take():
+    promised = {port for port in range(65_536) if port % 7}
+    assert not promised & {spare_port(promised) for _ in range(20)}
 
 
 def test_a_wrong_source_is_named(vector_model, tmp_path):
