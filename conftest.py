@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ["SHORTLIST_EMBEDDING_CACHE_MB"] = "0"  # no test may depend on an earlier run
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")  # or a stray write would crash some later test
+gc.set_threshold(100_000)  # the default spends a tenth of imports and compiling on collections
 
 pytest_plugins = [
     "tests.model_fixtures",

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import shortlist
+from tests.model_fixtures import trained_once
 
 COLOURS = ["red", "green", "blue", "yellow", "purple", "orange", "black", "white"]
 SMALL_SWIN = {"img_size": 32, "window_size": 4, "embed_dim": 48, "depths": [2, 1], "num_heads": [2, 4]}
@@ -62,7 +62,5 @@ def small_swin(tmp_path_factory):
 @pytest.fixture(scope="session")
 def image_model(image_pairs, small_swin, tmp_path_factory):
     """The small Swin with a flat head, in int8."""
-    folder = tmp_path_factory.mktemp("models") / "image"
-    settings = {"encoder": str(small_swin), "m": 2, "precision": "int8", "threads": 1, "quiet": True}
-    shortlist.train(*zip(*image_pairs, strict=True), out=folder, **settings)
-    return folder
+    settings = {"encoder": str(small_swin), "m": 2, "precision": "int8", "threads": 1}
+    return trained_once(tmp_path_factory, "image", *zip(*image_pairs, strict=True), **settings)

@@ -1,7 +1,10 @@
 """Small real models and data, made once for the whole test run."""
 
 import csv
+import os
+import pickle
 import random
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 import shortlist
@@ -64,6 +68,19 @@ def _key(model):
     return model.head.output.weight.detach().numpy()[:2].tobytes()
 
 
+def trained_once(factory, name, *data, **settings):
+    """The first of xdist's workers to need a model trains it, and each gets a copy."""
+    base = factory.getbasetemp()
+    shared = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / f"shared-{name}"
+    with FileLock(f"{shared}.lock"):
+        if not (rows := shared.with_suffix(".rows")).exists():
+            shortlist.train(*data, out=shared, **{"quiet": True} | settings)
+            key = _key(TrainedModel.load(shared))
+            rows.write_bytes(pickle.dumps({key: _HELD_OUT[key]}))
+    _HELD_OUT.update(pickle.loads(rows.read_bytes()))
+    return shutil.copytree(shared, factory.mktemp("models") / name)
+
+
 def encoder_for(options, examples):
     return create_encoder(plan_for(examples, options), examples)
 
@@ -108,28 +125,23 @@ def texts(phrases):
 @pytest.fixture(scope="session")
 def text_model(pairs, tmp_path_factory):
     """The default pretrained encoder alone with a flat head, in int8."""
-    folder = tmp_path_factory.mktemp("models") / "text"
     settings = {"encoder": TEXT_ENCODER, "m": 2, "precision": "int8", "label_names": False}
-    shortlist.train(*zip(*pairs, strict=True), out=folder, quiet=True, **settings)
-    return folder
+    return trained_once(tmp_path_factory, "text", *zip(*pairs, strict=True), **settings)
 
 
 @pytest.fixture(scope="session")
 def cascade_model(pairs, tmp_path_factory):
     """N-grams before the default pretrained encoder, with a flat head, in fp32."""
-    folder = tmp_path_factory.mktemp("models") / "cascade"
-    settings = {"cascade": True, "m": 2, "valid_fraction": 0.3, "precision": "fp32", "quiet": True}
-    return shortlist.train(*zip(*pairs, strict=True), out=folder, **settings).folder
+    settings = {"cascade": True, "m": 2, "valid_fraction": 0.3, "precision": "fp32"}
+    return trained_once(tmp_path_factory, "cascade", *zip(*pairs, strict=True), **settings)
 
 
 @pytest.fixture(scope="session")
 def tree_model(phrases, tmp_path_factory):
     """The n-gram encoder with a rescoring tree over 150 categories, in int8."""
     rows = [(text, label) for label in list(phrases)[:150] for text in phrases[label][:20]]
-    folder = tmp_path_factory.mktemp("models") / "tree"
     settings = {"encoder": "ngram", "head": "tree", "rescore": True, "m": 2, "epochs": 8, "precision": "int8"}
-    shortlist.train(*zip(*rows, strict=True), out=folder, quiet=True, **settings)
-    return folder
+    return trained_once(tmp_path_factory, "tree", *zip(*rows, strict=True), **settings)
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.target_fixtures import trained
+from tests.target_fixtures import shared
 
 BRANDS = ("Makita", "DeWalt", "Bosch", "Ryobi", "Hilti")
 TOOLS = ("drill", "sander", "grinder", "jigsaw", "router", "planer", "wrench", "stapler", "blower", "chisel")
@@ -41,10 +41,10 @@ def clicks():
 
 @pytest.fixture(scope="session")
 def search_model(tmp_path_factory):
-    return trained(tmp_path_factory, "search", clicks(), catalog=products(), encoder="ngram", epochs=8)
+    return shared(tmp_path_factory, "search", clicks(), catalog=products(), encoder="ngram", epochs=8)
 
 
 @pytest.fixture(scope="session")
 def search_tree_model(tmp_path_factory):
     settings = {"encoder": "ngram", "epochs": 8, "head": "tree", "rescore": True, "precision": "int8"}
-    return trained(tmp_path_factory, "search_tree", clicks(), catalog=products(), **settings)
+    return shared(tmp_path_factory, "search_tree", clicks(), catalog=products(), **settings)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import shortlist
-from tests.model_fixtures import save_small_bert
+from tests.model_fixtures import save_small_bert, trained_once
 
 TOPICS = [f"{first}{second}" for first in ("ba", "ke", "li", "mo") for second in ("rin", "sut", "vex")]
 FILLERS = ["the", "about", "please", "again", "today", "issue"]
@@ -60,17 +60,21 @@ def trained(factory, name, data, **settings):
     return shortlist.train(data, out=factory.mktemp("models") / name, **QUICK | settings).folder
 
 
+def shared(factory, name, data, **settings):
+    return trained_once(factory, name, data, **QUICK | settings)
+
+
 @pytest.fixture(scope="session")
 def tags_model(tmp_path_factory):
     """Label sets, on n-grams, with a flat head."""
-    return trained(tmp_path_factory, "tags", tagged_rows(1500, 0), encoder="ngram", valid_fraction=0.4)
+    return shared(tmp_path_factory, "tags", tagged_rows(1500, 0), encoder="ngram", valid_fraction=0.4)
 
 
 @pytest.fixture(scope="session")
 def tag_tree_model(tmp_path_factory):
     """Label sets, on two joined towers, with a probabilistic label tree that does not rescore."""
     bert = save_small_bert(tmp_path_factory.mktemp("bert"), TOPICS + FILLERS)
-    return trained(
+    return shared(
         tmp_path_factory,
         "tag_tree",
         tagged_rows(800, 0),
@@ -82,14 +86,14 @@ def tag_tree_model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def record_model(tmp_path_factory):
-    return trained(tmp_path_factory, "record", ticket_rows(900, 0), input_column=FIELDS)
+    return shared(tmp_path_factory, "record", ticket_rows(900, 0), input_column=FIELDS)
 
 
 @pytest.fixture(scope="session")
 def history_model(tmp_path_factory):
-    return trained(tmp_path_factory, "history", event_rows(900, 0), m=None, **EVENTS)
+    return shared(tmp_path_factory, "history", event_rows(900, 0), m=None, **EVENTS)
 
 
 @pytest.fixture(scope="session")
 def history_tree_model(tmp_path_factory):
-    return trained(tmp_path_factory, "history_tree", event_rows(900, 0), head="tree", loss="tklr", **EVENTS)
+    return shared(tmp_path_factory, "history_tree", event_rows(900, 0), head="tree", loss="tklr", **EVENTS)
