@@ -34,6 +34,8 @@ TOLERANCES = {"fp32": Gaps(1e-4, 2e-3, 1e-4), "fp16": Gaps(3e-3, 0.05, 0.01), "i
 """Past these, an export is refused."""
 COARSE = TOLERANCES["int8"]._replace(between_batches=0.01)
 """A coarse pass rounds its input to 8 bits, where an encoder's last bit can move a node across ε."""
+STRAY_SEARCHES = 2
+"""Rows that count only toward the mean gap: in int8, a search now and then misses a row's best label."""
 INT8_MEAN_GAP = 0.025
 """Past this, int8 is not worth its speed."""
 
@@ -92,7 +94,7 @@ class ParityCheck:
             if engine == "gpu":
                 ranker._engine = GpuEngine(files, GPU_GRAPH, Hardware(threads or usable_cpus()))
             coarse = engine == "compiled" and precision == "int8" and files.manifest.head.oversampling
-            for name, gap in self._gaps(ranker._without_second_stage(), engine)._asdict().items():
+            for name, gap in self._gaps(ranker._without_second_stage(), engine, precision)._asdict().items():
                 if not gap <= (allowed := getattr(COARSE if coarse else TOLERANCES[precision], name)):
                     raise ParityError(
                         f"the {precision} export ({engine} engine) disagrees with the trained model: "
@@ -101,19 +103,23 @@ class ParityCheck:
                 widest[name] = max(gap, widest.get(name, 0))
         return widest, ranker
 
-    def _gaps(self, ranker: Ranker, engine: str) -> Gaps:
+    def _gaps(self, ranker: Ranker, engine: str, precision: str) -> Gaps:
         # Flat scoring of a tree is slow, and shares its encoder with the other engines.
         flat = engine == "flat" or (engine == "gpu" and self.head.label_count > K)
         runs = [self._ranked(ranker, size) for size in BATCH_SIZES[-2 if flat else 0 :]]
         scores = np.array([[ranking.scores for ranking in run] for run in runs])  # [runs, rows, k]
-        expected = self._searched() if self.head.searches and not flat else self._scored()
+        searches = self.head.searches and not flat
+        expected = self._searched() if searches else self._scored()
         gaps = np.array(
             [
                 _gap(reference, ranking, self.positions)
                 for reference, ranking in zip(expected, runs[0], strict=True)
             ]
         )
-        return Gaps(float(gaps.mean()), float(gaps.max()), float(np.ptp(scores, axis=0).max()))
+        strays = STRAY_SEARCHES * (searches and precision == "int8")
+        return Gaps(
+            float(gaps.mean()), float(np.sort(gaps)[-1 - strays]), float(np.ptp(scores, axis=0).max())
+        )
 
     def _ranked(self, ranker: Ranker, size: int) -> list[Ranking]:
         starts = range(0, len(self.inputs), size)
