@@ -13,6 +13,7 @@ from benchmarks.datasets import taxa
 from benchmarks.harness.decoders import Decoder
 from benchmarks.harness.models import TEST_ROWS, sample, split_file, trained
 from benchmarks.harness.timing import batches_of
+from shortlist_core.format.manifest import Manifest
 from shortlist_core.request.batch import Query, query_feeds
 from shortlist_trainer.heads import TreeHead
 from shortlist_trainer.model import TrainedModel
@@ -49,7 +50,10 @@ class TreeCase:
     @cached_property
     def training(self) -> tuple[Path, dict[str, float]]:
         catalog = ("--catalog", str(split_file(None, self.name, "labels"))) if self.name == taxa.NAME else ()
-        return trained(None, self.name, "--encoder", "ngram", *catalog, *self.flags)
+        folder, cost = trained(None, self.name, "--encoder", "ngram", *catalog, *self.flags)
+        if (export := Manifest.read(folder).export).precision != "int8":
+            raise SystemExit(f"the searches are timed in int8, but {folder} is not: {export.reason}")
+        return folder, cost
 
     @property
     def folder(self) -> Path:
