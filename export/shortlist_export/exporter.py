@@ -15,6 +15,7 @@ from shortlist_core.errors import InputError
 from shortlist_core.evaluation.outcomes import evaluate_rows
 from shortlist_core.format import schema
 from shortlist_core.format.atomic import link_or_copy
+from shortlist_core.format.compiled import is_of_coarse_pass
 from shortlist_core.format.files import ModelFiles
 from shortlist_core.format.manifest import Manifest, write_json
 from shortlist_core.format.schema import COMPILED_FOLDER, TRUE_SCORES, ExportRecord, Figures
@@ -62,21 +63,26 @@ def write_update(old: ModelFiles, model: TrainedHead, folder: Path, threads: int
         load_graph(old.folder, schema.ENCODER_GRAPH), model.head, model.positions, export.precision, folder
     )
     files += write_head_arrays(model.head, "compiled" in before.engines, export.precision == "int8", folder)
-    for name in before.files.keys() - {
-        TRUE_SCORES,
-        schema.CATALOG,
-        schema.OLD_LABEL_TEXTS,
-        schema.LABEL_IDS,
-        schema.HOLDOUT,
-        schema.CALIBRATION,
-    }:
+    stale = set(filter(is_of_coarse_pass, before.files)).difference(files)  # the new tree is too sparse
+    for name in (
+        before.files.keys()
+        - stale
+        - {
+            TRUE_SCORES,
+            schema.CATALOG,
+            schema.OLD_LABEL_TEXTS,
+            schema.LABEL_IDS,
+            schema.HOLDOUT,
+            schema.CALIBRATION,
+        }
+    ):
         if not (folder / name).exists():
             link_or_copy(old.folder / name, folder / name)
     recorded: dict[str, Any] = {
         "beam": export.beam and beam_width(model.head),
         "table": export.table and table and table._asdict(),
     }
-    recorded |= {"files": sorted({*export.files, *files}), "longest_list": _longest_list(model)}
+    recorded |= {"files": sorted({*export.files, *files} - stale), "longest_list": _longest_list(model)}
     shape: dict[str, Any] = {
         "label_count": len(model.catalog),
         "renumbered": model.label_ids is not None or None,

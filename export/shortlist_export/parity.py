@@ -93,7 +93,7 @@ class ParityCheck:
             ranker = Ranker.load(folder, threads=threads, engine=engine.replace("gpu", "graph"))
             if engine == "gpu":
                 ranker._engine = GpuEngine(files, GPU_GRAPH, Hardware(threads or usable_cpus()))
-            coarse = engine == "compiled" and precision == "int8" and files.manifest.head.oversampling
+            coarse = self._is_coarse(engine, precision)
             for name, gap in self._gaps(ranker._without_second_stage(), engine, precision)._asdict().items():
                 if not gap <= (allowed := getattr(COARSE if coarse else TOLERANCES[precision], name)):
                     raise ParityError(
@@ -103,13 +103,16 @@ class ParityCheck:
                 widest[name] = max(gap, widest.get(name, 0))
         return widest, ranker
 
+    def _is_coarse(self, engine: str, precision: str) -> bool:
+        return engine == "compiled" and precision == "int8" and bool(getattr(self.head, "oversampling", 0))
+
     def _gaps(self, ranker: Ranker, engine: str, precision: str) -> Gaps:
         # Flat scoring of a tree is slow, and shares its encoder with the other engines.
         flat = engine == "flat" or (engine == "gpu" and self.head.label_count > K)
         runs = [self._ranked(ranker, size) for size in BATCH_SIZES[-2 if flat else 0 :]]
         scores = np.array([[ranking.scores for ranking in run] for run in runs])  # [runs, rows, k]
         searches = self.head.searches and not flat
-        expected = self._searched() if searches else self._scored()
+        expected = self._searched(self._is_coarse(engine, precision)) if searches else self._scored()
         gaps = np.array(
             [
                 _gap(reference, ranking, self.positions)
@@ -134,10 +137,11 @@ class ParityCheck:
         for features in self.head.slices(self.features):
             yield from self.head.log_probabilities(features).exp()
 
-    def _searched(self) -> Iterator[Tensor]:
+    def _searched(self, coarse: bool) -> Iterator[Tensor]:
         """A label that the search did not return is known only to score no more than its last."""
         head = copy.copy(self.head)
-        vars(head)["oversampling"] = 0  # every engine is held to the search in one pass
+        if not coarse:
+            vars(head)["oversampling"] = 0
         for scores, ids in zip(*head.top_k(self.features, K), strict=True):
             yield scores[-1].repeat(self.head.label_count).index_put_((ids,), scores)
 

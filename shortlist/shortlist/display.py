@@ -123,7 +123,8 @@ def remarks(summary: Mapping[str, Any]) -> list[str]:
         )
     if "recall10_without_examples" in summary:
         said.append(
-            "The last columns are recall@10 of the true labels with training examples, and without any."
+            "The last columns are recall@10 of the true labels with training examples, and without any. "
+            "They count each true label once, where the other figures count each row once."
         )
     if summary.get("unknown_items"):
         said.append(f"{summary['unknown_items']:,} item(s) of the histories are unknown, and were skipped.")

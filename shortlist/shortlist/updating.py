@@ -126,7 +126,8 @@ def update(
             )
         print(*map(printable, lines or ["Nothing changes"]), sep="\n")
     if unproven := _too_few_rows(new, changes, examples):
-        warn(f"coverage is not assured for labels with under two examples: {some_of(quoted(unproven))}")
+        shown = some_of(quoted(unproven))
+        warn(f"if you use coverage: it is not assured for labels with under two examples: {shown}")
     if updated and not updated.step:
         warn("the new rows would make the model worse, so its weights stay; check the rows' labels")
     before, after = (updated.before, updated.after) if updated else ({}, {})
@@ -300,7 +301,7 @@ def _learned(updated: "Updated", rows: int) -> list[str]:
     lines, unseen, before, after = [], updated.unseen, updated.before, updated.after
     if unseen:
         lines.append(
-            f"On {unseen['rows']:,} new rows, before they were learned: "
+            f"Before learning, on the {unseen['rows']:,} row(s) that can test the old model: "
             f"top-1 {unseen['top1']:.1%}, top-5 {unseen['top5']:.1%}"
         )
     if rows and updated.step:

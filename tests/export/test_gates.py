@@ -140,11 +140,11 @@ def test_a_wide_gap_in_one_row_fails(four_labels, monkeypatch, precision, shift)
 
 def test_an_int8_search_may_miss_in_two_rows_and_not_in_three(tree_model, monkeypatch):
     check = ParityCheck.of(TrainedModel.load(tree_model))
-    rows = list(check._searched())
+    rows = list(check._searched(coarse=False))
 
     def run(missed):
         shifted = [row + 0.5 * (at < missed) for at, row in enumerate(rows)]
-        monkeypatch.setattr(ParityCheck, "_searched", lambda self: shifted)
+        monkeypatch.setattr(ParityCheck, "_searched", lambda *_: shifted)
         return check.run(tree_model, "int8")[0]
 
     assert run(2)["mean"] > 2 * 0.5 / len(rows)

@@ -100,8 +100,10 @@ def read_catalog(
         texts = {name: text for name, text in texts.items() if name not in known.ids}
         remembered = before.texts
     if list(map(name_key, [names, *described])) not in ([ID, TEXT], [LABEL, TEXT]):
-        words = ", ".join(quoted(described)) or "no column (--catalog-text-column names one)"
-        note(f"{table.name}: the ids are in {names!r:.60}, and the texts in {words:.500}")
+        words = (
+            f"the texts in {', '.join(quoted(described)):.500}" if described else "the rest are attributes"
+        )
+        note(f"{table.name}: the ids are in {names!r:.60}, and {words}")
 
     attributes, spellings = _attributes(listing, cells, kinds, described, known)
     columns = CatalogColumns(names, remembered, before.spellings | spellings)

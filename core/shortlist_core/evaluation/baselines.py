@@ -30,6 +30,6 @@ def baseline_figures(
         figures[title] = {
             "rows": len(truth),
             **means,
-            **by_examples(placings, np.append(has_examples, False)),
+            **({} if has_examples.all() else by_examples(placings, np.append(has_examples, False))),
         }
     return figures

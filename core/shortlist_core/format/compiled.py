@@ -192,6 +192,11 @@ def save_arrays(arrays: Any, folder: Path, stem: str | None = None) -> list[str]
     return names
 
 
+def is_of_coarse_pass(name: str) -> bool:
+    """Whether a file holds one of the arrays that a tree may lack."""
+    return name.startswith(tuple(f"{COMPILED_FOLDER}/{field}." for field in SearchTree._field_defaults))
+
+
 def load_arrays(kind: type[Arrays], files: ModelFiles, stem: str | None = None) -> Arrays:
     stem, stored, parts = stem or _STEMS[kind], files.manifest.files, dict[str, Any]()
     for field, part in kind.__annotations__.items():

@@ -265,6 +265,8 @@ class TrainingRecord:
     """The `weight` and `time` columns' decimal marks, or "dmy" or "mdy"."""
     total_weight: float = ABSENT
     """The sum of the training rows' weights."""
+    typical_weight: float = ABSENT
+    """The weight that counts as one row in the memory. It is fixed once more rows are learned."""
     feature_names: list[str] | None = None
     """The columns of the data frame whose rows were the vectors."""
     majority_share: float = ABSENT

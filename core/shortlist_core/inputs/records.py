@@ -199,8 +199,9 @@ def from_json(content: Any, kind: str, example: str) -> Any:
     except InputError:
         raise
     except (ValueError, RecursionError):
+        text = content[:40].decode(errors="replace") if isinstance(content, bytes) else content
         raise InputError(
-            f"this model ranks a {kind}, which is written as JSON such as {example}, not {content!r:.40}"
+            f"this model ranks a {kind}, which is written as JSON such as {example}, not {text!r:.40}"
         ) from None
 
 

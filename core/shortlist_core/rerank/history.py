@@ -41,7 +41,7 @@ class Repeats(Source):
         self.arrays, self._histories, self._scratch = successors, histories, threading.local()
         self._active = active = histories.catalog.active
         self._popular = np.flatnonzero(active)[np.argsort(-counts[active], kind="stable")]
-        popularity = np.log1p(counts / np.mean(counts[active]), dtype=np.float32)[successors.twins]
+        popularity = np.log1p(counts / (np.mean(counts[active]) or 1), dtype=np.float32)[successors.twins]
         self._find = bound(_found, successors, read_only(popularity), read_only(active))
 
     def abstains(self, value: Any, row: Any) -> bool:

@@ -26,7 +26,9 @@ FULL_IMPACT = (1 << IMPACT_BITS) - 1
 MAX_TERMS_PER_KEY = 12
 MIN_CODE, MAX_LABELS_PER_CODE = 4, 8
 """A model number has a digit and so many characters. One that more labels have is a size or a series."""
-TERM, CODE, ID = range(3)
+TERM, CODE, BARE_ID, PLAIN_ID, WHOLE_ID = range(5)
+PINS = np.array([0, 0.5, 0.7, 0.85, 1])
+"""By kind. `C++` is a whole id, and `C` without its marks a bare one, which yields to the plain id `C`."""
 
 
 def indexed(catalog: Catalog) -> WordIndex:
@@ -54,7 +56,7 @@ def indexed(catalog: Catalog) -> WordIndex:
     lengths = np.bincount(labels, kinds == TERM, len(catalog))
     labels, terms, kinds = labels[places], terms[places], kinds[places]
     damping = K1 * (1 - B + B * lengths[labels] / max(1, lengths[catalog.active].mean()))
-    impacts = np.where(kinds == TERM, counts / (counts + damping), np.where(kinds == ID, 1, 0.5))
+    impacts = np.where(kinds == TERM, counts / (counts + damping), PINS[kinds])
     kept = (kinds != CODE) | (np.bincount(terms)[terms] <= MAX_LABELS_PER_CODE)
     labels, terms, impacts = labels[kept], terms[kept], np.ceil(FULL_IMPACT * impacts[kept]).astype(np.int64)
     frequencies = np.bincount(terms, minlength=len(firsts))
@@ -89,10 +91,15 @@ def _occurrences(text: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.nda
     hashes, found = [TERM_SEED][:0], [(0, 0, 0, 0)][:0]
     for place in range(len(ends) - 1):
         place = place ^ 1  # an id first, so that it wins over the same code in the text
-        letters, spans = split(text[ends[place] : ends[place + 1]])
+        own = text[ends[place] : ends[place + 1]]
+        letters, spans = split(own)
+        is_plain = len(own) <= len(letters) + 2  # the spaces around it
         if place % 2 and len(letters):
             hashes.append(hashed(letters, 0, len(letters), CODE_SEED))
-            found.append((place // 2, size, len(letters), ID))
+            found.append((place // 2, size, len(letters), PLAIN_ID if is_plain else BARE_ID))
+        if place % 2 and len(letters) and not is_plain:
+            hashes.append(hashed(own, 0, len(own), CODE_SEED))
+            found.append((place // 2, size, 0, WHOLE_ID))
         for start, end, form in spans:
             hashes.append(hashed(letters, start, end, TERM_SEED))
             found.append((place // 2, size + start, end - start, TERM))

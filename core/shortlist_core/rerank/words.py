@@ -101,6 +101,8 @@ def _matches(index: WordIndex, text: np.ndarray) -> Matches:
             end - start,
             1,
         )
+        if at < 0 and end:  # and with its marks, as an id
+            keys[1], lengths[1], tried = hashed(text, 0, len(text), CODE_SEED), end, 2
         if is_fuzzy := is_term and at < TERMS_WITH_TYPOS and count < MAX_MATCHES // 2:
             tried = fill_keys(letters, start, end, keys, lengths)
         for earlier in seen[:slot]:
@@ -215,7 +217,7 @@ def _features(index: WordIndex, matches: Matches, pool: np.ndarray) -> np.ndarra
                     f32(label_terms[at] & FULL_IMPACT),
                 )
                 if not slot:
-                    features[row, PIN] = impact
+                    features[row, PIN] = max(features[row, PIN], impact)
                     continue
                 for column, value in ((BM25, weight * impact), (COVERED, weight)):
                     before = counted[slot, column] * (counted[slot, 0] == row + 1)

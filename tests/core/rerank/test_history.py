@@ -127,6 +127,20 @@ def test_an_update_judges_histories_that_hold_new_items(history_model, tmp_path)
     assert "i71" in Ranker.load(tmp_path / "m").rank(["new3", "i70"], 3).labels
 
 
+def test_a_new_item_that_only_starts_a_history_is_placed_by_its_text(history_model, tmp_path):
+    events = pd.DataFrame({"user": [*"abb"], "item": ["new", "i70", "i71"], "day": [1, 1, 2]})
+    catalog = {"id": ["new", "i5"], "text": ["red shoe", "big red shoe"]}
+    shortlist.update(history_model, events, catalog=catalog, out=tmp_path / "m", quiet=True)
+    ranker = Ranker.load(tmp_path / "m")
+    assert "new" in ranker.rank(["i3", "i4"], 10).labels
+    assert sum("new" in ranker.rank([f"i{item}"]).labels for item in range(120)) < 12
+
+
+def test_an_update_may_replace_every_item(history_model, tmp_path):
+    shortlist.update(history_model, catalog={"id": ["a", "b"]}, retire_missing=True, out=tmp_path / "m")
+    assert Ranker.load(tmp_path / "m").rank(["a"]).labels == ["b"]
+
+
 def test_the_plan_names_the_basket_flag_and_counts_repeats_within_a_day(capsys):
     views = pd.DataFrame(
         [(user, item, 1) for user in range(40) for item in "abcad"], columns=["user", "item", "day"]

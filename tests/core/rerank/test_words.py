@@ -55,6 +55,13 @@ def test_a_query_finds_its_text(query, label):
     assert [catalog.names[found] for found in words.baseline("BM25", query, 1)] == [label] * bool(label)
 
 
+def test_ids_that_differ_only_in_their_marks_each_come_first():
+    names = ("C", "C++", "C#", "A-1-23", "A-12-3", "A123", "B-7")
+    words = words_for("text", None, Catalog(names, dict.fromkeys(names, "a thing")))
+    firsts = [names[words.baseline("BM25", query, 1)[0]] for query in (*names, "b7")]
+    assert firsts == [*names, "B-7"]
+
+
 def test_equal_words_are_ranked_by_the_formula_of_bm25():
     generator, vocabulary = np.random.default_rng(0), [letter * 2 for letter in "bcdfghjklmnp"]
     bags = [generator.choice(vocabulary, generator.integers(1, 12)).tolist() for _ in range(200)]

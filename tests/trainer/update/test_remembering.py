@@ -10,6 +10,7 @@ import shortlist
 from shortlist import Ranker
 from shortlist_core.format.schema import FLAT_GRAPH, HEAD_WEIGHTS, MEMORY
 from shortlist_trainer.update import refitting, revising
+from tests.shop_fixtures import products
 from tests.target_fixtures import ITEMS, QUICK, event_rows, tagged_rows, ticket_rows
 
 LABELS, WIDTH = 40, 32
@@ -56,6 +57,39 @@ def test_good_rows_make_it_better_and_its_memory_no_larger(model, monkeypatch):
     assert (np.maximum.accumulate(figures) - figures).max() <= 0.005 and figures[-1] > figures[0] + 0.01
     assert (model / MEMORY).stat().st_size <= size + 4 * 2_000  # for the scores behind coverage
     assert hits(model, *test, k=None, coverage=0.9) >= 0.88
+
+
+SPINNY = (
+    [f"{word} spinny thing" for word in ("a", "the", "my", "one", "big", "red", "old", "that")],
+    ["sku-5"] * 8,
+)
+
+
+def test_a_model_of_a_catalog_alone_learns_as_much_from_its_second_update(tmp_path):
+    model = shortlist.train(catalog=products(), out=tmp_path / "m", encoder="ngram", threads=1).folder
+    update(model, ["hilti chisel"], ["sku-199"])
+    update(model, *SPINNY)
+    assert hits(model, ["spinny thing"], ["sku-5"]) == 1
+
+
+def test_rows_are_learned_beside_many_merges(search_model, tmp_path, capsys):
+    merges = {f"sku-{at}": f"sku-{at + 97}" for at in range(21, 61)}
+    shortlist.update(search_model, *SPINNY, rename=merges, out=tmp_path / "m", threads=1)
+    assert "Learns from 8 example(s)" in capsys.readouterr().out
+
+
+def test_a_tree_with_a_coarse_pass_may_lose_most_of_its_labels(tmp_path):
+    centres = np.random.default_rng(0).normal(size=(2_400, 16)).astype(np.float32)
+    values = centres.repeat(4, 0) + 0.1 * np.random.default_rng(1).standard_normal((9_600, 16), np.float32)
+    names, settings = (
+        np.arange(2_400).astype(str),
+        QUICK | {"precision": "int8", "rescore": True, "epochs": 3},
+    )
+    model = shortlist.train(values, names.repeat(4), out=tmp_path / "m", **settings).folder
+    assert list(model.glob("compiled/coarse_labels.*"))
+    for step in (4, 8, 200):
+        update(model, retire=np.setdiff1d(names, names[::step]).tolist(), out=tmp_path / "fewer")
+        assert hits(tmp_path / "fewer", centres[::step], names[::step]) > 0.97
 
 
 def test_a_tree_without_rescoring_learns_within_its_clusters(tmp_path):

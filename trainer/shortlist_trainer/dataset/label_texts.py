@@ -33,12 +33,12 @@ def as_inputs(catalog: Catalog, labels: Sequence[int], field: str) -> list[Any]:
     return [{field: text} for text in texts] if field else texts
 
 
-def with_text_rows(examples: Examples, labels: np.ndarray) -> Examples:
-    """With one more row for each of these labels, whose input is its text."""
+def with_text_rows(examples: Examples, labels: np.ndarray, typical_weight: float = 1.0) -> Examples:
+    """With one more row for each of these labels, whose input is its text. It weighs as the others do."""
     if not len(labels):
         return examples
     field, truth = text_field(examples.kind, examples.fields), examples.targets
-    weight = np.median(truth.weights) if len(truth) else 1
+    weight = np.median(truth.weights) if len(truth) else typical_weight
     targets = LabelSets(
         np.append(truth.offsets, truth.offsets[-1] + 1 + np.arange(len(labels))),
         np.append(truth.ids, labels),

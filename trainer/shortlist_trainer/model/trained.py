@@ -144,11 +144,8 @@ class TrainedHead:
 
     @property
     def typical_weight(self) -> float:
-        return (
-            self.record.total_weight / self.record.rows
-            if self.record.total_weight and self.record.rows
-            else 1.0
-        )
+        record = self.record
+        return record.typical_weight or (record.rows and record.total_weight / record.rows) or 1.0
 
     @property
     def evidence(self) -> np.ndarray:

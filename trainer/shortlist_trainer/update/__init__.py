@@ -53,7 +53,7 @@ def update(
     model = model.remembering(lambda inputs: values_of(inputs, "held-out row {}".format))
     examples = replace(examples, fields=old.manifest.preprocessing.fields or ())
     if text_field(model.input, examples.fields) is not None:
-        examples = with_text_rows(examples, described)
+        examples = with_text_rows(examples, described, model.typical_weight)
     rows, excluded = _rows(model, examples, values_of)
     revision = Revision(model, catalog, rows)
     unseen, fresh, fresh_added = _scored_before(model, revision, examples, rows, excluded)

@@ -66,6 +66,7 @@ class Revision(Generic[M]):
         self.memory = model.memory.renumbered(np.arange(len(model.catalog)), len(catalog)).without(self.added)
         self.merged = model.ids[(self.successors[model.ids] != model.ids) & (self.successors[model.ids] >= 0)]
         self.rows = self._with_new_labels_weighted(rows)
+        self._taught = self._at(1.0)  # without the rows that weigh nothing, such as a user's first event
         self.start = self._first_labels()
 
     def run(self, checks: bool = True) -> Revised:
@@ -76,12 +77,15 @@ class Revision(Generic[M]):
             step = STEPS[self.head.multilabel and len(self.old.ids) > MAX_LABELS_ALL_LEARNING]
             return Revised(*self._built(self._refitted(self._at(step))), memory, step, {}, {})
         judged = self._judged_rows()
-        before = self._found(self.head, self.old.ids, judged)
+        before = unlearned = self._found(self.head, self.old.ids, judged)
+        if len(self.merged) and len(self._at(0.0).truth) < len(self._taught.truth):
+            # What a merge costs is not the fault of the rows.
+            unlearned = self._found(*self._built(self._refitted(self._at(0.0))), judged)
         for step in (*(() if self._is_noise() else STEPS), 0.0):
             labels = self._refitted(self._at(step))
-            if not step or not self._harms(before, self._found(*self._built(labels), judged), judged):
+            if not step or not self._harms(unlearned, self._found(*self._built(labels), judged), judged):
                 break
-        step = step if len(self._at(0.0).truth) < len(self._at(1.0).truth) else 1.0
+        step = step if len(self._at(0.0).truth) < len(self._taught.truth) else 1.0
         head, ids = self._built(labels)
         figures = (
             {"rows": len(places), "top1": float(np.mean(places == 1)), "top5": float(np.mean(places <= 5))}
@@ -147,9 +151,9 @@ class Revision(Generic[M]):
 
     def _first_labels(self) -> Labels:
         """A new label starts at the mean of its rows, or without any at the labels that are most like it."""
-        labels, shown = self.old, np.intersect1d(self.added, self.rows.truth.ids)
+        labels, shown = self.old, np.intersect1d(self.added, self._taught.truth.ids)
         centre = torch.from_numpy(self.memory.centre)
-        labels = labels.added(shown, *imprinted(labels, means(self.rows, shown), centre))
+        labels = labels.added(shown, *imprinted(labels, means(self._taught, shown), centre))
         if len(unseen := np.setdiff1d(self.added, shown)):
             labels = labels.added(
                 unseen, *borrowed(self.catalog, unseen, *self.old[:3], self.head.renormalizes)
@@ -157,7 +161,7 @@ class Revision(Generic[M]):
         for target in np.unique(self.successors[self.merged]):
             labels.merge(self.merged[self.successors[self.merged] == target], target)
         labels = labels.take(np.flatnonzero(self.catalog.active[labels.ids]))
-        return labels._replace(parents=parents_of(self.head, labels, self.rows))
+        return labels._replace(parents=parents_of(self.head, labels, self._taught))
 
     def _built(self, labels: Labels) -> tuple[Head, np.ndarray]:
         return rebuilt(self._routed, labels)
@@ -202,9 +206,9 @@ class Revision(Generic[M]):
             near = self._rivals(self.memory.means_of(np.union1d(learning, self.merged), self._weights_by_id))
             sources = sources[np.isin(self.successors[sources], np.union1d(learning, near[:, :4]))]
         # Rows would only ever speak against a label that has none, and its text would count for nothing.
-        rowless = self.old.ids[self.memory.evidence[self.old.ids] == 0]
+        rowless = self.start.ids[self.memory.evidence[self.start.ids] == 0]
         learning = np.setdiff1d(
-            learning, np.setdiff1d(rowless, [*self.rows.truth.ids, *self.successors[self.merged]])
+            learning, np.setdiff1d(rowless, [*self._taught.truth.ids, *self.successors[self.merged]])
         )
         # Half of the rows go by evidence, and half to each label alike.
         evidence = self.memory.evidence[sources]
@@ -315,5 +319,6 @@ def counted(model: M, catalog: Catalog, examples: Examples) -> M:
         keys = np.union1d(
             keys, examples.keys[: max(MAX_KEYS - len(keys), len(examples) * bool(model.holdout))]
         )
-    record = replace(record, rows=record.rows + len(examples) - examples.described)
+    rows = record.rows + len(examples) - examples.described
+    record = replace(record, rows=rows, typical_weight=model.typical_weight)
     return replace(model, record=record, counts=counts, training_keys=keys, holdout=None, calibration=None)
