@@ -134,7 +134,10 @@ class Protocol:
         return self._retrying(attempt)
 
     def known_input(self) -> str | None:
-        return self._model.input.kind.name if self._model else None
+        return model.input.kind.name if (model := self._fresh_model()) else None
+
+    def _fresh_model(self) -> PythonModel | None:
+        return self._model if time.monotonic() < self._described_at + DESCRIPTION_LIFE_S else None
 
     def input(self) -> Operation[str]:
         return (yield from self._retrying(self._describe)).input.kind.name
@@ -181,8 +184,9 @@ class Protocol:
             yield Pause(pause)
 
     def _describe(self, deadline: float) -> Operation[PythonModel]:
-        if (model := self._model) and time.monotonic() < self._described_at + DESCRIPTION_LIFE_S:
+        if model := self._fresh_model():
             return model
+        model = self._model
         # One call asks for all, since the answer may take megabytes. Others use the old one, or wait.
         while self._describing and not model and time.monotonic() < deadline:
             yield Pause(DESCRIBING_PAUSE_S)

@@ -150,6 +150,12 @@ def test_a_bad_row_may_get_its_error_in_place(call):
     assert ["error" in ranking for ranking in rankings] == [True, False, True]
 
 
+def test_a_lone_surrogate_in_a_record_fails_only_its_row(call):
+    inputs = [{"channel": "mail"}, {"\ud800": 1}]
+    status, answer = call("/v1/models/records/rank", {"inputs": inputs, "return_errors": True})
+    assert status == 200 and ["error" in own for own in answer["rankings"]] == [False, True]
+
+
 def test_all_but_health_and_the_description_needs_the_token(call):
     paths = {
         "/v2/health/ready": 200,

@@ -40,10 +40,7 @@ class HistoryInput(InputKind):
         return checked_history
 
     def encode(self, value: object, dimension: int | None = None) -> bytes:
-        try:
-            return as_json(checked_history(value), self.name)
-        except UnicodeEncodeError:
-            raise InputError("an item of the history has a lone surrogate") from None
+        return as_json(checked_history(value), self.name)
 
 
 HISTORY = HistoryInput()

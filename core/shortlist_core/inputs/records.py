@@ -190,7 +190,8 @@ TYPES: dict[str, Callable[[Any], Any]] = {
 
 
 def as_json(value: Any, kind: str) -> bytes:
-    return _within_limit(json.dumps(value, ensure_ascii=False).encode(), kind)
+    # A lone surrogate becomes its JSON escape, so a server judges it as `Ranker` does.
+    return _within_limit(json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace"), kind)
 
 
 def from_json(content: Any, kind: str, example: str) -> Any:

@@ -296,6 +296,9 @@ static Error* start_worker(Worker* worker, char* occasion) {
   return TRITONSERVER_ErrorNew(INTERNAL, "its process died; it may have run out of memory");
 }
 
+// Every SDK takes these last words for a crash, and tries again.
+static Error* worker_died(void) { return TRITONSERVER_ErrorNew(UNAVAILABLE, "the model's worker process died: Socket closed"); }
+
 static void run(Worker* worker, Job** jobs, uint32_t count) {
   uint64_t times[3] = {now()}, rows = 0, start = begin_part(&worker->in);
   uint32_t sent = 0;
@@ -314,8 +317,7 @@ static void run(Worker* worker, Job** jobs, uint32_t count) {
     Response* response = NULL;
     Error* error = TRITONBACKEND_ResponseNew(&response, jobs[i]->request);
     if (!(sound = sound && !error && take_answer(&answers, response, &error))) {
-      failed(error);  // every SDK takes these last words for a crash, and tries again
-      error = TRITONSERVER_ErrorNew(UNAVAILABLE, "the model's worker process died: Socket closed");
+      failed(error), error = worker_died();
     }
     finish(worker, jobs[i], response, error, times);
   }
@@ -327,15 +329,19 @@ static void* work(void* state) {
   Worker* worker = state;
   Queue* queue = worker->queue;
   Job* jobs[MAX_ROWS];
+  int failures = 0;
   for (bool stopping = false; !stopping;) {
     // A worker never speaks first, so anything to read means that it has ended.
     if (!worker->pid || poll(&(struct pollfd){worker->socket, POLLIN, 0}, 1, 0) > 0) {
       stop_worker(worker);
-      if (failed(start_worker(worker, "again"))) fputs("E A worker could not be started again\n", stderr), _exit(1);
+      failures = failed(start_worker(worker, "again")) ? failures + 1 : 0;
     }
     uint32_t count = 0;
     pthread_mutex_lock(&queue->lock);
-    if (!queue->first && !worker->stopping) {
+    // A version that was just replaced has lost its files. Without its requests, Triton soon stops it.
+    if (failures > 1 && !worker->stopping) fputs("E A worker could not be started again\n", stderr), _exit(1);
+    while (failures && queue->first) refuse(worker, unlinked(queue, &queue->first), worker_died());
+    if (!queue->first && !worker->stopping && !failures) {
       queue->idle++, pthread_cond_broadcast(&queue->has_room);
       wait_until(&queue->has_work, queue, now() + TICK_MS * 1000000ull), queue->idle--;
     }

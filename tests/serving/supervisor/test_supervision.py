@@ -3,7 +3,9 @@
 import asyncio
 import signal
 import time
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from shortlist_client import AsyncClient, Client
@@ -11,6 +13,7 @@ from shortlist_core.errors import OverloadedError
 from shortlist_core.request.ranking import Ranking
 from shortlist_core.runtime.ranker import Ranker
 from shortlist_serving.repository.model_config import Tuning
+from shortlist_serving.repository.publishing import publish
 from shortlist_serving.supervisor.config import ServerConfig
 from shortlist_serving.supervisor.process import is_dead
 from shortlist_serving.supervisor.restarts import back_off_s
@@ -98,6 +101,24 @@ def test_a_worker_killed_as_it_starts_is_replaced_too(server, row, right_ids):
     wait_until(lambda: fetch(server, "ready")[0] == 200 and worker_of(server) != starting)
     with Client(server.address, "items") as client:
         assert tuple(client.rank(row).ids) == right_ids
+
+
+def test_a_worker_that_dies_during_a_switch_costs_no_restart(triton_runtime, vector_model, row, tmp_path):
+    publish(vector_model, tmp_path, "items")
+    with Server(tmp_path, ServerConfig(port=0, tuning=Tuning(threads=1))) as server:
+        triton, first = triton_of(server), worker_of(server)
+        first.kill()
+        (starting,) = wait_until(lambda: [child for child in triton.children() if child != first])
+        starting.suspend()  # until the files of its version are gone
+        publish(vector_model, tmp_path, "items")
+        wait_until(lambda: metric(server, "shortlist_model_version") == 2)
+        with suppress(psutil.NoSuchProcess):
+            starting.resume()
+        with Client(server.address, "items") as client:
+            wait_until(lambda: client.info().versions == (2,) and is_dead(starting.pid))
+            time.sleep(2)  # for a second attempt to fail
+            assert client.rank(row).version == 2
+        assert triton_of(server) == triton and not metric(server, "shortlist_restarts_total", cause="server")
 
 
 def test_restarts_back_off_up_to_a_limit():
