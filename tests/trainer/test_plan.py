@@ -43,6 +43,16 @@ DESCENT = "gradient descent"
             {},
             (f"ngram+{MULTILINGUAL_ENCODER}", "wording", DESCENT, "tklr", "flat"),
         ),
+        (
+            replace(TICKETS, non_latin_share=1, characters=12),
+            {"cascade": True},
+            (f"ngram+{MULTILINGUAL_ENCODER}", "wording", DESCENT, "tklr", "flat"),
+        ),
+        (
+            shape(300_000, 77, characters=12),
+            {"finetune": True},
+            (TEXT_ENCODER, None, "fine-tuning", "tklr", "flat"),
+        ),
         (FEW, {}, (JOINED, "margins", "ridge", None, "flat")),
         (FEW, {"k": 3}, (JOINED, "margins", "ridge", None, "flat")),
         (FEW, {"epochs": 5}, (JOINED, "wording", DESCENT, "tklr", "flat")),

@@ -305,9 +305,9 @@ def _default_encoder(shape: Shape, options: TrainConfig) -> tuple[str, str]:
     if shape.multilabel and not pretrained:
         return "ngram", "rows have several labels"
     if shape.non_latin_share > MAX_NON_LATIN_SHARE:
-        name = "ngram" if short or shape.rows > MANY_ROWS else MULTILINGUAL_ENCODER
+        name = "ngram" if (short or shape.rows > MANY_ROWS) and not pretrained else MULTILINGUAL_ENCODER
         return name, f"{shape.non_latin_share:.0%} of the texts are not in Latin script"
-    if shape.rows > MANY_ROWS and short:
+    if shape.rows > MANY_ROWS and short and not pretrained:
         return "ngram", "there are many rows and their texts are short"
     return TEXT_ENCODER, "the inputs are texts" + "; --encoder ngram is much faster" * (
         shape.rows > MANY_ROWS

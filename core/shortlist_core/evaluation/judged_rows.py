@@ -13,6 +13,9 @@ from shortlist_core.errors import DataError, InputError
 from shortlist_core.system.progress import warn
 from shortlist_core.values.times import read_times
 
+MIN_KNOWN_ITEMS = 3
+"""Many users share a shorter history."""
+
 
 def examples_to_judge(
     data: Any, labels: Any, columns: Columns, encoding: str | None, since: str | None = None
@@ -29,7 +32,16 @@ def examples_to_judge(
 def last_events(events: Examples) -> np.ndarray:
     """The positions of each user's last one, or of all in their last basket."""
     users, ends = cast(np.ndarray, events.groups), cast(Histories, events.inputs).ends
-    return np.flatnonzero(ends == ends[np.searchsorted(users, users, "right") - 1])
+    np.maximum.at(latest := np.zeros(users.max(initial=0) + 1, int), users, ends)
+    return np.flatnonzero(ends == latest[users])
+
+
+def known_inputs(examples: Examples) -> np.ndarray:
+    """The keys by which `evaluate` knows training rows. Of events, those that it would judge."""
+    if isinstance(histories := examples.inputs, Histories):
+        rows = last_events(examples) if examples.columns.user else np.arange(len(examples))
+        return examples.take(rows[(histories.ends - histories.starts)[rows] >= MIN_KNOWN_ITEMS].tolist()).keys
+    return examples.keys
 
 
 def events_since(events: Examples, since: str) -> Examples:
@@ -37,7 +49,9 @@ def events_since(events: Examples, since: str) -> Examples:
     if events.times is None or not events.columns.user:
         raise InputError("--since splits a log of events by time, so it needs their user and time columns")
     (start,), _ = read_times([since], lambda _: "--since", events.columns.spellings.get("time", ""))
-    if not len(later := np.flatnonzero(events.times >= start)):
+    baskets, firsts = cast(Histories, events.inputs).ends, events.times.copy()
+    np.minimum.at(firsts, baskets, events.times)  # a basket is judged whole, by its first time
+    if not len(later := np.flatnonzero(firsts[baskets] >= start)):
         raise DataError(f"{events.source} has no event at or after {since!r:.40}")
     return events.take(later.tolist())
 
@@ -51,7 +65,9 @@ def as_baskets(events: Examples) -> Examples:
         )
     firsts = np.flatnonzero(np.diff(histories.ends[rows], prepend=-1))
     baskets = events.take(rows[firsts].tolist())
-    targets = LabelSets(np.append(firsts, len(rows)), events.targets.ids[rows], baskets.targets.weights, True)
+    offsets = np.append(firsts, len(rows))
+    weights = (np.add.reduceat(events.targets.weights[rows], firsts) / np.diff(offsets)).astype(np.float32)
+    targets = LabelSets(offsets, events.targets.ids[rows], weights, True)
     return replace(baskets, targets=targets)
 
 

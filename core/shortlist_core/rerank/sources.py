@@ -6,7 +6,7 @@ from typing import Any
 from shortlist_core.data.catalog import Catalog
 from shortlist_core.format.compiled import Successors, WordIndex, load_arrays
 from shortlist_core.format.files import ModelFiles
-from shortlist_core.format.schema import LABEL_COUNTS
+from shortlist_core.format.schema import LABEL_COUNTS, RERANK_FOLDER
 from shortlist_core.inputs.histories import HistoryPreprocessor
 from shortlist_core.rerank.blending import Blender, Source
 from shortlist_core.rerank.history import Repeats
@@ -20,9 +20,13 @@ def words_for(kind: str, fields: Sequence[dict[str, Any]] | None, catalog: Catal
     return Words(indexed(catalog), fields) if has_text and catalog.texts else None
 
 
+def has_source(files: ModelFiles) -> bool:
+    return any(name.startswith(f"{RERANK_FOLDER}/") for name in files.manifest.files)
+
+
 def stored_source(files: ModelFiles, catalog: Catalog) -> Source:
     settings = files.manifest.preprocessing
-    if files.manifest.second_stage.source == Words.name:
+    if files.manifest.input != "history":
         return Words(load_arrays(WordIndex, files), settings.fields)
     return Repeats(
         load_arrays(Successors, files), HistoryPreprocessor(settings, catalog), files.array(LABEL_COUNTS)

@@ -30,7 +30,7 @@ from shortlist_core.data.events import Histories
 from shortlist_core.data.examples import Examples, read_examples
 from shortlist_core.data.labels import read_labels
 from shortlist_core.data.readers.tables import has_table_ending, open_table
-from shortlist_core.data.table import Places, Table, cell_input, is_missing
+from shortlist_core.data.table import Places, Table, cell_input, is_missing, name_key
 from shortlist_core.errors import DataError, InputError
 from shortlist_core.evaluation.outcomes import ROWS_PER_CALL, Ranks, rank_alike
 from shortlist_core.inputs.base import Untyped
@@ -63,9 +63,11 @@ class Source:
         ):
             return cls(table, "text", Untyped)  # a list on each line
         if columns.model and columns.holds_events(table):
-            events = read_examples(
-                path, None, replace(columns, model=replace(columns.model, basket_column=None)), encoding
-            )
+            # A history has every event, whatever its weight; and a log need not tell its baskets.
+            has_baskets = name_key(columns.model.basket_column or "") in map(name_key, table.columns)
+            basket = columns.model.basket_column if has_baskets else None
+            model = replace(columns.model, weight_column=None, basket_column=basket)
+            events = read_examples(path, None, replace(columns, model=model), encoding)
             histories, user = whole_histories(events), str(events.columns.user)
             rows = enumerate(({user: name} for name in histories), 1)
             users = Table(table.name, [user], rows, unit="user", typed=False)

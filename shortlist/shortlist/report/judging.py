@@ -78,12 +78,12 @@ def judge(target: str, model: Judged, read: Reader, options: Options, rival: Riv
 
 def _baselines(files: ModelFiles, examples: Examples) -> dict[str, Figures]:
     """They need the model's files, which a server does not hand out."""
-    from shortlist_core.rerank.sources import stored_source, words_for
+    from shortlist_core.rerank.sources import has_source, stored_source, words_for
 
     manifest, catalog = files.manifest, Catalog.load(files, texts=not files.manifest.second_stage)
     source = (
         stored_source(files, catalog)
-        if manifest.second_stage
+        if has_source(files)
         else words_for(manifest.input, manifest.preprocessing.fields, catalog)
     )
     ids = np.array([catalog.ids.get(name, len(catalog)) for name in examples.catalog.names])

@@ -9,8 +9,11 @@ import pytest
 
 import shortlist
 from shortlist import InputError, Ranker
+from shortlist_core.data.columns import Columns
+from shortlist_core.evaluation.judged_rows import as_baskets, examples_to_judge
+from shortlist_core.format.manifest import Manifest
 from tests.model_fixtures import run_cli
-from tests.target_fixtures import EVENTS, trained
+from tests.target_fixtures import EVENTS, QUICK, trained
 
 AISLES, SHELF = 8, 12
 
@@ -108,6 +111,29 @@ def test_predict_writes_a_list_for_every_user(basket_model, tmp_path):
     lists, ranker = pd.read_json(tmp_path / "lists.jsonl", lines=True), Ranker.load(basket_model)
     expected = {user: ranker.rank(items.tolist()).labels for user, items in events.groupby("user")["item"]}
     assert dict(zip(lists["user"], lists["labels"], strict=True)) == expected
+
+
+def test_a_basket_is_judged_whole_and_by_its_mean_weight():
+    lines = [("u", "a", 1, "first", 1), ("u", "b", 32, "second", 1), ("u", "c", 30, "second", 5)]
+    lines += [("v", "a", 1, "one", 1), ("v", "b", 31, "two", 2)]
+    log = pd.DataFrame(lines, columns=["user", "item", "day", "order", "quantity"])
+    columns = Columns(label="item", time="day", user="user", basket="order", weight="quantity")
+    both, later = (as_baskets(examples_to_judge(log, None, columns, None, since)) for since in ("30", "31"))
+    assert (both.labels, both.targets.weights.tolist()) == ([["b", "c"], ["b"]], [3, 2])
+    assert later.labels == [["b"]]
+
+
+def test_a_log_without_a_rule_gets_baselines_a_warning_and_lists_for_all(tmp_path):
+    items = np.random.default_rng(0).integers(200, size=600)
+    log = pd.DataFrame({"user": np.arange(600) // 4, "item": items, "day": np.arange(600), "quantity": 1})
+    log.to_csv(file := tmp_path / "log.csv", index=False)
+    model = shortlist.train(file, out=tmp_path / "m", weight_column="quantity", epochs=2, **QUICK | EVENTS)
+    assert not Manifest.read(model.folder).second_stage
+    judged = run_cli("evaluate", model.folder, file, "--json")
+    assert len(json.loads(judged.stdout)["baselines"]) == 3
+    assert "100.0% of the rows (150 of 150) have an input that the model trained on" in judged.stderr
+    log.assign(quantity=[0] * 4 + [None] * 596).to_csv(file, index=False)
+    assert len(run_cli("predict", model.folder, "--input", file, "--json").stdout.splitlines()) == 150
 
 
 def test_an_update_learns_what_follows(history_model, tmp_path):

@@ -131,7 +131,7 @@ def _held_out(examples: Examples, config: TrainConfig) -> tuple[Examples, Exampl
     train, held = split_rows(examples.targets, holdout, config.seed, groups, examples.times, described)
     repeats = len(examples) - len(np.unique(examples.keys))
     if not len(held):
-        if by_input and repeats and examples.groups is None:
+        if by_input and repeats and examples.groups is None and (examples.targets.weights == 1).all():
             warn(
                 f"{examples.source} has one distinct input a label, so the figures say nothing of new inputs"
             )
@@ -177,6 +177,8 @@ def _last_events(events: Examples, config: TrainConfig) -> tuple[Examples, Examp
     if 2 * min(most, len(last)) > learnable.sum():
         most = learnable.sum() // 5  # short sessions would leave nothing to learn from
     spare = min(most, learnable.sum() // 20)
+    if events.columns.basket:
+        note("Validation counts each item of a basket as a row, where evaluate judges the basket as a whole")
     if events.columns.basket and not share:
         most = spare
     elif spare >= 2 * len(last):  # a few users with long histories give several each

@@ -87,7 +87,8 @@ class _Pools(NamedTuple):
     multilabel: bool
 
     @classmethod
-    def of(cls, stacked: Stacked, rows: Labelled, inputs: Sequence[Any]) -> Self:
+    def of(cls, stacked: Stacked, rows: Labelled, inputs: Sequence[Any]) -> Self | None:
+        """None if no row has a label left to rank."""
         parts, truth, blender = [], rows.truth, stacked.blender
         assert blender
         for row, (ids, scores, query) in enumerate(stacked.first_stage(rows.first(MAX_FITTED_ROWS), POOL)):
@@ -97,6 +98,8 @@ class _Pools(NamedTuple):
                 right = np.isin(pool, truth.ids[truth.offsets[row] : truth.offsets[row + 1]])
                 offsets = np.append(np.zeros(len(pool)), np.log(others) if others else -1e9)
                 parts.append((design, offsets, np.append(right, bool(others) and not right.any())))
+        if not parts:
+            return None
         design, offsets, right = map(np.concatenate, zip(*parts, strict=True))
         starts = np.cumsum([0, *(len(part[0]) for part in parts[:-1])])
         return cls(design.astype(np.float64), offsets, right, starts, blender.multilabel)
@@ -137,7 +140,7 @@ def with_second_stage(model: TrainedModel, head: Head, rows: Labelled, inputs: S
     # Validation seldom holds the new labels and the short histories that need a source most.
     hits = max(figures["recall10"] for figures in baselines.values()) - DEPTH / head.label_count / 2
     pools = _Pools.of(Stacked.of(model.with_stage(stage))._replace(head=head), rows, inputs)
-    stage, gain = _fitted(source, pools)
+    stage, gain = _fitted(source, pools) if pools else (stage, 0.0)
     if gain or hits >= MIN_BASELINE_HITS:
         note(
             f"Second stage: {source.name}, "

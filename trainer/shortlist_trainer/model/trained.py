@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from shortlist_core.data.catalog import Catalog
 from shortlist_core.data.label_sets import LabelSets
 from shortlist_core.errors import DataError, InputError, ModelError
+from shortlist_core.evaluation.judged_rows import known_inputs
 from shortlist_core.format import schema
 from shortlist_core.format.compiled import Successors, load_arrays, save_arrays
 from shortlist_core.format.files import ModelFiles
@@ -25,7 +26,7 @@ from shortlist_core.inputs import KINDS, load_preprocessors
 from shortlist_core.inputs.histories import HistoryPreprocessor
 from shortlist_core.rerank.blending import Blender, Source
 from shortlist_core.rerank.history import Repeats
-from shortlist_core.rerank.sources import words_for
+from shortlist_core.rerank.sources import has_source, words_for
 from shortlist_trainer.confidence.familiarity import Familiarity
 from shortlist_trainer.dataset.split import Split
 from shortlist_trainer.heads.base import Grown, Head, Labelled
@@ -173,7 +174,7 @@ class TrainedHead:
         _save_weights(self.head, self.head.kind, folder / schema.HEAD_WEIGHTS)
         if self.memory:
             self.memory.save(folder / schema.MEMORY)
-        if self.second_stage and self.source:
+        if (self.second_stage or self.successions) and self.source:  # the counts serve `evaluate` too
             save_arrays(self.source.arrays, folder)
         np.save(folder / schema.HAS_EXAMPLES, self.has_examples)
         for name, array in zip(_ARRAYS, (self.training_keys, self.counts, self.label_ids), strict=True):
@@ -216,7 +217,7 @@ class TrainedHead:
             has_examples=files.has_examples(),
             preprocessing=manifest.preprocessing,
             successions=Successions.of(load_arrays(Successors, files))
-            if manifest.second_stage and manifest.input == "history"
+            if has_source(files) and manifest.input == "history"
             else None,
             second_stage=manifest.second_stage,
         )
@@ -264,7 +265,7 @@ class TrainedModel(TrainedHead):
             catalog=train.catalog,
             holdout=Holdout(split.valid.inputs, split.valid.targets),
             record=record,
-            training_keys=None if encoder.input == "history" else np.unique(train.keys),
+            training_keys=np.unique(known_inputs(train)),
             counts=counts.astype(np.float32),
             label_ids=grown.order,
             familiarity=familiarity,

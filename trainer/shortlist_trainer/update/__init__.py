@@ -116,7 +116,7 @@ def _scored_before(
     positions[model.ids] = np.arange(len(model.ids))
     fair = (np.bincount(truth.owners, positions[truth.ids] < 0, len(truth)) == 0) & (truth.weights > 0)
     fair[len(fair) - examples.described :] = False
-    if model.training_keys is not None:  # and of equal inputs, one
+    if model.training_keys is not None and model.input != "history":  # and of equal inputs, one
         first = np.isin(np.arange(len(fair)), np.unique(examples.keys, return_index=True)[1])
         fair &= first & ~np.isin(examples.keys, model.training_keys)
     chosen = np.flatnonzero(fair & (truth.sizes > 0))

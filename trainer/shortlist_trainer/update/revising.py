@@ -11,6 +11,7 @@ from torch import Tensor
 from shortlist_core.data.catalog import Catalog
 from shortlist_core.data.examples import Examples
 from shortlist_core.data.label_sets import LabelSets
+from shortlist_core.evaluation.judged_rows import known_inputs
 from shortlist_core.format.schema import FIRST_STAGE, Figures
 from shortlist_core.request.options import DEFAULT_K
 from shortlist_core.rerank.blending import Blender
@@ -317,7 +318,7 @@ def counted(model: M, catalog: Catalog, examples: Examples) -> M:
         record = replace(record, total_weight=record.total_weight + float(examples.targets.weights.sum()))
     if keys is not None:
         keys = np.union1d(
-            keys, examples.keys[: max(MAX_KEYS - len(keys), len(examples) * bool(model.holdout))]
+            keys, known_inputs(examples)[: max(MAX_KEYS - len(keys), len(examples) * bool(model.holdout))]
         )
     rows = record.rows + len(examples) - examples.described
     record = replace(record, rows=rows, typical_weight=model.typical_weight)
