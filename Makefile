@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 EXTRAS ?= all
+GROUP ?= dev
 DEVICE ?= cpu
 CONSTRAINTS ?= requirements.lock
 BIN := $(VENV)/bin
@@ -37,7 +38,7 @@ OLDEST_TESTS := tests/core/data tests/trainer/towers tests/export \
 	tests/shortlist/test_cli.py tests/shortlist/test_estimator.py tests/shortlist/test_evaluate.py \
 	tests/client/test_answers.py tests/serving/supervisor/test_security.py
 test-oldest: .venv-oldest/constraints.txt
-	$(MAKE) install VENV=.venv-oldest CONSTRAINTS=$<
+	$(MAKE) install VENV=.venv-oldest CONSTRAINTS=$< GROUP=test
 	.venv-oldest/bin/pytest $(OLDEST_TESTS)
 
 .venv-oldest/constraints.txt: pyproject.toml .ci/oldest.py
@@ -57,7 +58,7 @@ $(VENV)/.installed: pyproject.toml $(CONSTRAINTS)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Shortlist needs Python 3.11 or later; try make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
-	$(BIN)/python -m pip install --constraint $(CONSTRAINTS) --editable ".[$(EXTRAS)]" --group dev
+	$(BIN)/python -m pip install --constraint $(CONSTRAINTS) --editable ".[$(EXTRAS)]" --group $(GROUP)
 	touch $@
 
 # Locks the versions that are installed now, and onnxruntime-gpu at onnxruntime's. Upgrade packages in the environment first.

@@ -53,7 +53,9 @@ def cascade(
     pairs = zip(probabilities, joined.slices(first), strict=True)
     regrets = torch.cat([scored.amax(1) - scored.gather(1, ids[:, None])[:, 0] for scored, ids in pairs])
     order = best.where(commonness >= floor, -1).argsort(stable=True)
-    remaining = regrets[order].flip(0).cumsum(0).flip(0) / len(order)
+    # A few rows make up the loss, so it is taken two standard errors above its estimate.
+    lost, squares = (values[order].flip(0).cumsum(0).flip(0) for values in (regrets, regrets**2))
+    remaining = (lost + 2 * squares.sqrt()) / len(order)
     count = int(max((remaining > allowance(1, len(order))).sum(), (commonness < floor).sum()))
     threshold = (1 - CLEARANCE) * best[order[count]].item() if count < len(order) else 2.0
 
