@@ -39,7 +39,7 @@ OLDEST_TESTS := tests/core/data tests/trainer/towers tests/export \
 	tests/client/test_answers.py tests/serving/supervisor/test_security.py
 test-oldest: .venv-oldest/constraints.txt
 	$(MAKE) install VENV=.venv-oldest CONSTRAINTS=$< GROUP=test
-	.venv-oldest/bin/pytest $(OLDEST_TESTS)
+	.venv-oldest/bin/pytest --numprocesses 2 --dist loadgroup $(OLDEST_TESTS)
 
 .venv-oldest/constraints.txt: pyproject.toml .ci/oldest.py
 	mkdir -p $(@D)

@@ -41,6 +41,8 @@ class Builder:
         name = name or f"{self._scope}.constant_{next(self._constants)}"
         if name not in self.graph.initializers:
             array = value.detach().numpy() if isinstance(value, Tensor) else np.asarray(value)
+            if array.dtype == np.float64:  # before numpy 2, arithmetic widens a float32 scalar
+                array = array.astype(np.float32)
             self._root.initializer(ir.tensor(array), name, qualify=False)
         return self.graph.initializers[name]
 

@@ -85,10 +85,10 @@ PROVIDERS: dict[str, Provider] = {
 
 def check_provider(device: str, provider: Provider) -> None:
     """Raise `SetupError` if this process cannot have the device. Only a session shows that it works."""
-    if not provider.is_there():
-        raise SetupError(f"ONNX Runtime does not find the device {device}. {provider.cure}")
     if tuple(map(int, onnxruntime.__version__.split(".")[:3])) < OLDEST_RUNTIME:
         raise SetupError(
             f"the device {device} needs ONNX Runtime {'.'.join(map(str, OLDEST_RUNTIME))} or later, "
-            f"and this is {onnxruntime.__version__}; upgrade it with pip"
+            f"and this is {onnxruntime.__version__}; upgrade it with pip. {provider.cure}"
         )
+    if not provider.is_there():
+        raise SetupError(f"ONNX Runtime does not find the device {device}. {provider.cure}")
