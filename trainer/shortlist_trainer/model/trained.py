@@ -146,7 +146,8 @@ class TrainedHead:
     @property
     def typical_weight(self) -> float:
         record = self.record
-        return record.typical_weight or (record.rows and record.total_weight / record.rows) or 1.0
+        mean = record.total_weight / record.rows if record.total_weight and record.rows else 1.0
+        return record.typical_weight or mean
 
     @property
     def evidence(self) -> np.ndarray:
