@@ -29,6 +29,8 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A file's tests share fixtures. All that start Triton share servers."""
+    # One worker builds the releases while the other trains the shared models, so neither waits for a lock.
+    items.sort(key=lambda item: not item.path.match("compat/test_*servers.py"))
     for item in items:
         area = item.path.relative_to(item.config.rootpath).parts[1]
         uses_triton = area in ("serving", "client", "shortlist") or item.path.match("compat/test_*servers.py")
