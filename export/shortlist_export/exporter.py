@@ -36,6 +36,15 @@ from shortlist_trainer.model import TrainedHead, TrainedModel
 from shortlist_trainer.update.packing import with_coarse_pass
 
 PRECISIONS = ("auto", "fp32", "fp16", "int8")
+NOT_CARRIED_OVER = {
+    TRUE_SCORES,
+    schema.CATALOG,
+    schema.OLD_LABEL_TEXTS,
+    schema.LABEL_IDS,
+    schema.HOLDOUT,
+    schema.CALIBRATION,
+}
+"""An updated model has its own of these files, or none."""
 
 
 def checked_precision(precision: str) -> str:
@@ -64,18 +73,7 @@ def write_update(old: ModelFiles, model: TrainedHead, folder: Path, threads: int
     )
     files += write_head_arrays(model.head, "compiled" in before.engines, export.precision == "int8", folder)
     stale = set(filter(is_of_coarse_pass, before.files)).difference(files)  # the new tree is too sparse
-    for name in (
-        before.files.keys()
-        - stale
-        - {
-            TRUE_SCORES,
-            schema.CATALOG,
-            schema.OLD_LABEL_TEXTS,
-            schema.LABEL_IDS,
-            schema.HOLDOUT,
-            schema.CALIBRATION,
-        }
-    ):
+    for name in before.files.keys() - stale - NOT_CARRIED_OVER:
         if not (folder / name).exists():
             link_or_copy(old.folder / name, folder / name)
     recorded: dict[str, Any] = {

@@ -120,9 +120,8 @@ class ParityCheck:
             ]
         )
         strays = STRAY_SEARCHES * (searches and precision == "int8")
-        return Gaps(
-            float(gaps.mean()), float(np.sort(gaps)[-1 - strays]), float(np.ptp(scores, axis=0).max())
-        )
+        worst, between_batches = np.sort(gaps)[-1 - strays], np.ptp(scores, axis=0).max()
+        return Gaps(float(gaps.mean()), float(worst), float(between_batches))
 
     def _ranked(self, ranker: Ranker, size: int) -> list[Ranking]:
         starts = range(0, len(self.inputs), size)
